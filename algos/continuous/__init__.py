@@ -1,0 +1,1 @@
+"""Model-free offline RL for continuous actions. `iql` serves discrete ones too."""

@@ -1,0 +1,1 @@
+"""Learning from demonstrations, without rewards."""

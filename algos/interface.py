@@ -1,0 +1,97 @@
+"""The names an algorithm file provides, and the values they exchange with the runtime."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from flax import struct
+from jax import Array
+
+from offrl.data.batch import Observations
+from offrl.data.errors import OffrlError
+from offrl.data.sampling import Sampling
+
+Metrics = dict[str, Array]
+
+
+class Inputs(struct.PyTreeNode):
+    """What `act` is given, with a leading batch axis."""
+
+    observations: Observations
+    last_rewards: Array | None = None  # 0 at an episode's start
+    action_masks: Array | None = None
+    sample: bool = struct.field(pytree_node=False, default=False)  # draw an action instead of acting greedily
+
+
+class Prepared(NamedTuple):
+    """What the `prepare` hook derives from the log, once for all members."""
+
+    columns: dict[str, Array]  # one row per logged step; batches carry them as `extras`
+    shared: dict[str, Any]  # nested dicts of arrays, handed to `refresh`
+
+
+def _transitions(config: Any) -> Sampling:
+    return Sampling()
+
+
+def _params(state: Any) -> Any:
+    if not hasattr(state, "params"):
+        raise OffrlError("The algorithm must define acting_params(state), or keep what `act` needs in state.params.")
+    return state.params
+
+
+def _no_carry(params: Any, batch_size: int, config: Any) -> Any:
+    return ()
+
+
+@dataclasses.dataclass(frozen=True)
+class Algorithm:
+    """An algorithm file's functions, with defaults for the optional ones. docs/algorithms.md has their signatures."""
+
+    name: str
+    Config: Any
+    act: Callable[..., tuple[Array, Any]]
+    init: Callable[..., Any]
+    update: Callable[..., tuple[Any, Metrics]]
+    sampling: Callable[[Any], Sampling] = _transitions
+    acting_params: Callable[[Any], Any] = _params
+    init_carry: Callable[..., Any] = _no_carry
+    log_prob: Callable[..., Array] | None = None
+    q_values: Callable[..., Array] | None = None
+    prepare: Callable[..., Prepared] | None = None
+    refresh: Callable[..., tuple[Any, Mapping[str, Any]]] | None = None
+    builtin: bool = False
+    module: Any = dataclasses.field(default=None, compare=False)
+    overrides: Mapping[str, Any] = dataclasses.field(default_factory=dict, compare=False)
+
+    @classmethod
+    def of(cls, module: Any, name: str, **fields: Any) -> "Algorithm":
+        required = ("Config", "init", "update", "act")
+        if missing := [function for function in required if not hasattr(module, function)]:
+            raise OffrlError(f"The algorithm {name} lacks {', '.join(missing)}; define {', '.join(required)}.")
+        if not dataclasses.is_dataclass(module.Config):
+            raise OffrlError(f"The Config of {name} must be a flax.struct.dataclass.")
+        found = {function: getattr(module, function) for function in FUNCTIONS if hasattr(module, function)}
+        return cls(name, module.Config, module=module, **found, **fields)
+
+    @property
+    def paper(self) -> str:
+        return (self.module.__doc__ or "").partition("\n")[0]
+
+    @property
+    def presets(self) -> Mapping[str, Mapping[str, Any]]:
+        return getattr(self.module, "PRESETS", {})
+
+
+FUNCTIONS = (
+    "init",
+    "update",
+    "act",
+    "sampling",
+    "acting_params",
+    "init_carry",
+    "log_prob",
+    "q_values",
+    "prepare",
+    "refresh",
+)

@@ -1,0 +1,58 @@
+"""Targets and losses that algorithms share. Each returns one value per sample unless it says otherwise."""
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+
+def td_target(rewards: Array, terminals: Array, next_values: Array, discount: float) -> Array:
+    """r + discount * V(s'), with nothing after a terminal. A timeout is not a terminal."""
+    chex.assert_equal_shape([rewards, terminals, next_values])
+    return rewards + discount * (1 - terminals) * next_values
+
+
+def n_step_return(rewards: Array, terminals: Array, valid: Array, discount: float) -> tuple[Array, Array, Array]:
+    """Sums windows of shape (batch, time) up to their first terminal or last valid step.
+
+    Returns the discounted sum, the weight of the value after it, and the time index of the last step summed.
+    """
+    chex.assert_equal_shape([rewards, terminals, valid])
+    after_terminal = jnp.cumsum(terminals, -1) - terminals > 0
+    counted = jnp.cumprod(valid & ~after_terminal, -1)
+    steps = counted.sum(-1)
+    total = (counted * discount ** jnp.arange(rewards.shape[-1]) * rewards).sum(-1)
+    return total, discount**steps * (1 - (counted * terminals).sum(-1)), steps - 1
+
+
+def critic_loss(q_values: Array, targets: Array) -> Array:
+    """A scalar: each member's mean squared error, summed over an ensemble of shape (members, batch)."""
+    chex.assert_shape(q_values, (None, *targets.shape))
+    return jnp.square(q_values - jax.lax.stop_gradient(targets)).sum(0).mean()
+
+
+def expectile_loss(errors: Array, expectile: float) -> Array:
+    """Squared error that weighs underestimates, where target - prediction > 0, by `expectile`."""
+    return jnp.where(errors > 0, expectile, 1 - expectile) * jnp.square(errors)
+
+
+def advantage_weights(advantages: Array, beta: float, max_weight: float) -> Array:
+    """min(exp(beta * A), max_weight), held constant."""
+    return jax.lax.stop_gradient(jnp.minimum(jnp.exp(beta * advantages), max_weight))
+
+
+def soft_maximum(q_values: Array, log_densities: Array, temperature: float) -> Array:
+    """Estimates T log ∫ exp(Q/T) da from proposals along axis -2, drawn with these log-densities."""
+    weighted = q_values / temperature - jax.lax.stop_gradient(log_densities)
+    return temperature * (jax.nn.logsumexp(weighted, -2) - jnp.log(q_values.shape[-2]))
+
+
+def conservative_gap(q_values: Array, logged_q_values: Array) -> Array:
+    """CQL's penalty for discrete actions: logsumexp over the last axis, less the logged action's value."""
+    chex.assert_shape(logged_q_values, q_values.shape[:-1])
+    return jax.nn.logsumexp(q_values, -1) - logged_q_values
+
+
+def temperature_loss(log_temperature: Array, log_probs: Array, target_entropy: float) -> Array:
+    """A scalar whose descent raises SAC's temperature while the policy's entropy is below the target."""
+    return -log_temperature * jax.lax.stop_gradient(log_probs.mean() + target_entropy)

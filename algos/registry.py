@@ -1,0 +1,88 @@
+"""The one table from (name, action kind) to an algorithm file and its overrides."""
+
+import importlib
+import importlib.util
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from offrl.algos.config import settings_of, with_settings
+from offrl.algos.interface import Algorithm
+from offrl.data.errors import OffrlError, unknown
+
+CONTINUOUS, DISCRETE = "continuous", "discrete"
+
+TABLE: dict[tuple[str, str], tuple[str, dict[str, Any]]] = {
+    ("bc", CONTINUOUS): ("imitation.bc", {}),
+    ("bc", DISCRETE): ("imitation.bc", {}),
+    ("cql", CONTINUOUS): ("continuous.cql", {}),
+    ("iql", CONTINUOUS): ("continuous.iql", {}),
+    ("iql", DISCRETE): ("continuous.iql", {}),
+    ("td3_bc", CONTINUOUS): ("continuous.td3_bc", {}),
+}
+
+
+def names() -> list[str]:
+    return sorted({name for name, _ in TABLE})
+
+
+def kinds(name: str) -> list[str]:
+    """The kinds of action that a built-in algorithm serves."""
+    if name not in names():
+        raise unknown("algorithm", name, names())
+    return [kind for known, kind in TABLE if known == name]
+
+
+def is_file(algo: Any) -> bool:
+    return isinstance(algo, os.PathLike) or (isinstance(algo, str) and algo.endswith(".py"))
+
+
+def resolve(algo: Any, kind: str) -> Algorithm:
+    """The algorithm for a name, a path to a .py file, or any object with an algorithm's functions."""
+    if is_file(algo):
+        return Algorithm.of(_import_file(Path(algo)), Path(algo).stem)
+    if not isinstance(algo, str):
+        for (name, served), (path, overrides) in TABLE.items():
+            if getattr(algo, "__name__", None) == f"offrl.algos.{path}" and served == kind and not overrides:
+                return resolve(name, kind)
+        return Algorithm.of(algo, getattr(algo, "__name__", "custom").rpartition(".")[2])
+    if kind not in kinds(algo):
+        fitting = ", ".join(name for name in names() if kind in kinds(name))
+        raise OffrlError(f"{algo} does not take {kind} actions, which this log has; choose from: {fitting}.")
+    path, overrides = TABLE[algo, kind]
+    return Algorithm.of(importlib.import_module(f"offrl.algos.{path}"), algo, builtin=True, overrides=overrides)
+
+
+def make_config(algorithm: Algorithm, preset: str | None = None, values: Any = None, steps: int | None = None) -> Any:
+    """Defaults, then the name's overrides, then the preset, then `values`: a mapping, a ConfigDict or a Config."""
+    if preset is not None and preset not in algorithm.presets:
+        raise unknown(f"preset of {algorithm.name}", preset, algorithm.presets)
+    config = algorithm.Config()
+    if isinstance(values, algorithm.Config):
+        if preset is not None:
+            raise OffrlError("A whole Config would override all of the preset; give config as a dict of changes.")
+        values = settings_of(values)
+        if values.get("total_steps") == getattr(config, "total_steps", None):
+            values.pop("total_steps", None)
+    elif values is not None and not hasattr(values, "items"):
+        raise OffrlError(f"config must be a dict of settings, like {{'batch_size': 64}}, not {values!r}.")
+    layers: list[Mapping[str, Any]] = [
+        {"total_steps": steps} if steps and hasattr(config, "total_steps") else {},
+        algorithm.overrides,
+        algorithm.presets[preset] if preset else {},
+        dict(values.items()) if values else {},
+    ]
+    return with_settings(config, {name: value for layer in layers for name, value in layer.items()})
+
+
+def _import_file(path: Path) -> Any:
+    name = f"offrl_user_{path.stem}"
+    spec = importlib.util.spec_from_file_location(name, path)
+    if spec is None or not path.is_file():
+        raise OffrlError(f"There is no algorithm file {path}; check the path.")
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    # Compiled from the text each time: cached bytecode misses an edit made within the same second.
+    exec(compile(path.read_bytes(), path.absolute(), "exec"), vars(module))
+    return module

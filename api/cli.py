@@ -1,0 +1,76 @@
+"""The `offrl` command: finds the subcommand, parses its flags, and turns a user's mistake into one line."""
+
+import contextlib
+import importlib
+import json
+import sys
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+from absl import flags
+
+COMMANDS = {
+    "demo": "train on a built-in log, and beat it and its clone",
+    "algos": "list the algorithms, or one's settings and presets",
+    "inspect": "describe a dataset and anything suspicious in it",
+    "train": "train policies on a dataset",
+    "evaluate": "run a saved policy in an environment",
+    "collect": "log a policy's episodes as a Minari dataset",
+}
+USAGE_ERROR, INTERRUPTED = 2, 130
+
+
+def main(argv: list[str] | None = None) -> None:
+    name, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
+    if name in ("--help", "-h", "help"):
+        listed = "".join(f"  {command:<10}{summary}\n" for command, summary in COMMANDS.items())
+        print(f"usage: offrl COMMAND [--flag=value ...]\n\n{listed}\n`offrl COMMAND --help` lists a command's flags.")
+    elif name == "--version":
+        print(importlib.import_module("offrl").__version__)
+    else:
+        with plain_messages():
+            _run(name, arguments)
+
+
+@contextlib.contextmanager
+def plain_messages() -> Iterator[None]:
+    """Errors that a user can mend exit with one line, and warnings print as one. Bugs keep their traceback."""
+    from offrl.data.errors import OffrlError
+
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)
+        try:
+            yield
+        except (OffrlError, flags.Error, OSError) as error:
+            print("Error:", *str(error).split(), file=sys.stderr)
+            sys.exit(USAGE_ERROR if isinstance(error, flags.Error) else 1)
+        except KeyboardInterrupt:
+            sys.exit(INTERRUPTED)
+
+
+def _run(name: str, arguments: list[str]) -> None:
+    from offrl.data.errors import unknown
+
+    if name not in COMMANDS:
+        raise unknown("command", name, COMMANDS)
+    command: Any = importlib.import_module(f"offrl.commands.{name}")
+    options = flags.FlagValues()
+    flags.DEFINE_bool("json", False, "Print one JSON value and nothing else.", flag_values=options)
+    command.define(options)
+    if {"--help", "-h"} & set(arguments):
+        print(f"offrl {name}: {command.__doc__}\n")
+        for flag in dict.fromkeys(options[key] for key in options):
+            default = "" if flag.default in (None, False, []) else f" Default: {flag.default}."
+            print(f"  --{flag.name:<18}{flag.help}{default}")
+        return
+    rest = options([name, *arguments], known_only=True)[1:]
+    if stray := [word for word in rest if not getattr(command, "accepts", lambda *_: False)(word, rest)]:
+        known = [f"--{flag}" for flag in options]
+        raise unknown(f"argument of `offrl {name}`", stray[0].partition("=")[0], known)
+    # Environments and libraries print too, and standard output is for the result alone.
+    with contextlib.redirect_stdout(sys.stderr):
+        value = command.run(options, rest)
+    print(json.dumps(value, indent=2) if options.json else command.describe(value))
+    if failure := getattr(command, "failure", lambda _: None)(value):
+        raise failure

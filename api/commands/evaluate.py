@@ -1,0 +1,25 @@
+"""Runs a policy in an environment and prints its undiscounted returns."""
+
+from typing import Any
+
+from absl import flags
+
+import offrl
+from offrl.commands import shared
+
+
+def define(options: flags.FlagValues) -> None:
+    shared.define_rollouts(options, episodes=20)
+
+
+def run(options: flags.FlagValues, rest: list[str]) -> dict[str, Any]:
+    returns = offrl.evaluate(*shared.rollout_arguments(options))
+    return {"env": options.env, "mean_return": float(returns.mean()), "returns": returns.tolist()}
+
+
+def describe(result: dict[str, Any]) -> str:
+    returns = result["returns"]
+    return (
+        f"Mean return {result['mean_return']:.1f} over {len(returns)} episodes of {result['env']}, "
+        f"from {min(returns):.1f} to {max(returns):.1f}."
+    )

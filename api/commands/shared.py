@@ -1,0 +1,57 @@
+"""Flags and formatting that several commands share."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from absl import flags
+
+import offrl
+
+
+def require(options: flags.FlagValues, *names: str) -> None:
+    for name in names:
+        if options[name].value is None:
+            raise offrl.OffrlError(f"--{name} is missing. {options[name].help}")
+
+
+def define_dataset(options: flags.FlagValues) -> None:
+    own: dict[str, Any] = {"flag_values": options}
+    flags.DEFINE_string("dataset", None, "An HDF5 or .npz file, a Minari id or folder, or demo/pendulum.", **own)
+    flags.DEFINE_enum("action_kind", None, ["continuous", "discrete"], "If the actions' type misleads.", **own)
+    flags.DEFINE_list("action_bounds", None, "LOW,HIGH of continuous actions, if not the log's extremes.", **own)
+    flags.DEFINE_enum("episode_ends", None, ["any", "timeouts"], "AntMaze logs end only at timeouts.", **own)
+    flags.DEFINE_integer("time_limit", None, "Episodes this long were cut, even if flagged as terminal.", **own)
+    flags.DEFINE_list("reference_scores", None, "RANDOM,EXPERT returns, for normalised scores.", **own)
+
+
+def load_dataset(options: flags.FlagValues) -> "offrl.Dataset":
+    require(options, "dataset")
+    names = ("action_kind", "action_bounds", "episode_ends", "time_limit", "reference_scores")
+    return offrl.load(options.dataset, **{name: options[name].value for name in names})
+
+
+def define_rollouts(options: flags.FlagValues, episodes: int) -> None:
+    own: dict[str, Any] = {"flag_values": options}
+    flags.DEFINE_string("policy", None, "A saved policy's folder, or random.", **own)
+    flags.DEFINE_string("env", None, "A Gymnasium id.", **own)
+    flags.DEFINE_integer("episodes", episodes, "How many to run.", **own)
+    flags.DEFINE_integer("seed", 0, "Of the episodes' starts and the policy's draws.", **own)
+    flags.DEFINE_integer("max_steps", None, "Cuts episodes; by default the environment's limit, or 10,000.", **own)
+    flags.DEFINE_enum("mode", None, ["greedy", "sample", "epsilon"], "In place of the policy's acting mode.", **own)
+    flags.DEFINE_float("epsilon", None, "The chance of a random action; implies --mode=epsilon.", **own)
+    flags.DEFINE_string("algo", None, "The .py file of the policy's algorithm, if it is your own.", **own)
+
+
+def rollout_arguments(options: flags.FlagValues) -> tuple[Any, ...]:
+    """The arguments that `offrl.evaluate` and `offrl.collect` share."""
+    require(options, "policy", "env")
+    policy: Any = "random" if options.policy == "random" else offrl.load_policy(options.policy, options.algo)
+    if policy != "random" and (options.mode or options.epsilon is not None):
+        policy = policy.with_mode(options.mode or "epsilon", options.epsilon or 0.0)
+    return policy, options.env, options.episodes, options.seed, options.max_steps
+
+
+def table(rows: Iterable[Sequence[Any]]) -> str:
+    cells = [[str(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)

@@ -1,0 +1,129 @@
+"""Describes a log, and says what is suspicious about it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from offrl.data import columns, scalers
+from offrl.data.actions import DiscreteActions
+from offrl.data.fields import describe_fields
+
+if TYPE_CHECKING:
+    from offrl.data.dataset import Dataset
+
+JUMP_OVER_MEDIAN = 25
+
+
+def summary(data: Dataset) -> dict[str, Any]:
+    lengths = data.episode_lengths
+    statistics = {"mean": np.mean, "std": np.std, "min": np.min, "max": np.max}
+    returns = None if data.rewards is None else data.returns
+    return {
+        "name": data.name,
+        "episodes": data.episodes,
+        "steps": data.steps,
+        "transitions": len(data.transitions),
+        "terminated_episodes": int((data.ends & data.terminals).sum()),
+        **{f"{name}_return": None if returns is None else float(of(returns)) for name, of in statistics.items()},
+        "min_length": int(lengths.min()),
+        "mean_length": float(lengths.mean()),
+        "max_length": int(lengths.max()),
+        "observations": "; ".join(map(str, describe_fields(data))),
+        "actions": str(data.action_space),
+        "action_kind": data.action_space.kind,
+        "propensities": data.propensities is not None,
+        "reference_scores": data.reference_scores,
+        "hash": data.hash,
+        "warnings": list(data.notes),
+    }
+
+
+def findings(data: Dataset) -> list[str]:
+    return [*_boundaries(data), *_observations(data), *_actions(data), *_rewards(data)]
+
+
+def _rows(rows: np.ndarray) -> str:
+    return f"row {rows[0]}" if len(rows) == 1 else f"{len(rows):,} rows (the first is row {rows[0]})"
+
+
+def _boundaries(data: Dataset) -> Iterator[str]:
+    if (blind := np.flatnonzero(~data.has_successor & ~data.terminals)).size:
+        yield f"Value learning leaves out {_rows(blind)}, where an episode was cut and no next observation is logged."
+    if (breaks := np.flatnonzero(~data.store.continues & ~data.ends)).size:
+        yield (
+            f"The next observation differs from the following row's in {_rows(breaks)} with no end flag: "
+            "rows may be shuffled, or timeouts missing."
+        )
+    single = data.episode_lengths == 1
+    if single.all():
+        return
+    if (runs := np.flatnonzero(data.terminals[:-1] & data.terminals[1:] & data.ends[:-1])).size:
+        yield (
+            f"There are runs of terminals, at {_rows(runs)}, and each terminal ends an episode; "
+            "if only timeouts do, as in AntMaze, pass episode_ends='timeouts'."
+        )
+    longest = data.episode_lengths == data.episode_lengths.max()
+    if longest.sum() > max(1, data.episodes / 10) and data.terminals[data.ends][longest].all():
+        limit = data.episode_lengths.max()
+        yield (
+            f"{longest.sum():,} episodes terminate after exactly {limit:,} steps and none is longer; "
+            f"if that is a time limit, pass time_limit={limit}."
+        )
+    if single.any():
+        yield f"Episodes of a single step: {single.sum():,} of {data.episodes:,}."
+
+
+def _observations(data: Dataset) -> Iterator[str]:
+    for field in describe_fields(data):
+        if field.kind != "number":
+            continue
+        label = columns.part_label("observations", field.name)
+        values = data.store.parts[field.name][: len(data)].reshape(len(data), -1)
+        _, std, constant = scalers.moments(values)
+        if constant.any() and len(data) > 1:
+            listed = np.flatnonzero(constant)
+            yield f"In {label}, {len(listed)} of {len(constant)} columns never change: {listed[:10].tolist()}."
+        # Logged successors already vouch for the order of the rows.
+        if not data.has_successor[data.ends].any() and (jumps := _jumps(values, std, data.ends)).size:
+            yield (
+                f"In {label}, there is a jump after {_rows(jumps)} with no end flag; "
+                "if a new episode starts there, mark the row as a timeout."
+            )
+
+
+def _jumps(values: np.ndarray, std: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """Steps that move the observation by over a standard deviation, and far more than steps usually do."""
+    inside = np.flatnonzero(~ends)
+    if not inside.size:
+        return inside
+    moves = np.empty(len(values) - 1, np.float32)
+    for start, chunk in columns.chunks(values[:-1]):
+        move = np.subtract(values[start + 1 : start + 1 + len(chunk)], chunk, dtype=np.float32) / std
+        moves[start : start + len(chunk)] = np.sqrt(np.einsum("ij,ij->i", move, move) / values.shape[1])
+    usual = np.median(moves[inside])
+    return inside[(moves[inside] > max(1, JUMP_OVER_MEDIAN * usual)) & (usual > 0)]
+
+
+def _actions(data: Dataset) -> Iterator[str]:
+    space = data.action_space
+    if isinstance(space, DiscreteActions):
+        counts = np.bincount(space.indices(data.actions), minlength=space.size)
+        if missing := [label for label, count in zip(space.labels, counts, strict=True) if not count]:
+            yield f"Declared actions that were never logged, so that nothing is known of them: {missing[:10]}."
+        return
+    if (share := space.outside(data.actions).mean()) > 0:
+        yield f"{share:.1%} of the logged action values lie outside the {space.origin}'s bounds and are clipped."
+    if space.size == 1 and (data.actions % 1 == 0).all() and 1 < (count := len(np.unique(data.actions))) <= 20:
+        yield f"The actions are {count} whole numbers, read as continuous; for choices, pass action_kind='discrete'."
+
+
+def _rewards(data: Dataset) -> Iterator[str]:
+    if data.rewards is None:
+        yield "There are no rewards, so only imitation can learn from this log."
+    elif not data.rewards.any():
+        yield "Every reward is 0, so no policy is better than another."
+    elif np.ptp(data.rewards) == 0 and not data.terminals.any():
+        yield f"Every reward is {data.rewards[0]:g} and nothing terminates, so no policy is better than another."

@@ -1,0 +1,41 @@
+"""What an algorithm sees of the data. Everything here is in the learner's units, after the codec."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from jax import Array
+
+# A float32 vector or, where there are images, a dict of (height, width, channels) images and one "vector".
+Observations = Any
+VECTOR = "vector"
+
+
+class Batch(NamedTuple):
+    """Logged steps with a leading batch axis, followed by a time axis for windows and episodes."""
+
+    observations: Observations
+    actions: Array  # in [-1, 1], or indices
+    rewards: Array
+    next_observations: Observations
+    terminals: Array  # 1 where the task terminated; a timeout is 0
+    next_actions: Array | None = None  # for the "sarsa" unit
+    action_masks: Array | None = None  # True where an action is allowed
+    next_action_masks: Array | None = None
+    valid: Array | None = None  # False on the padding of a window
+    extras: Mapping[str, Array] | None = None  # columns made by the `prepare` hook
+
+
+@dataclasses.dataclass(frozen=True)
+class Spec:
+    """The shapes and ranges that `init` builds an algorithm for."""
+
+    observation_shape: tuple[int, ...] | Mapping[str, tuple[int, ...]] = dataclasses.field(hash=False)
+    action_size: int  # dimensions of a continuous action, or the number of discrete ones
+    discrete: bool = False
+    reward_range: tuple[float, float] = (-1.0, 1.0)
+    return_range: tuple[float, float] = (-1.0, 1.0)  # undiscounted, over the logged episodes
+    horizon: int = 1000  # steps in the longest logged episode

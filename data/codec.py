@@ -1,0 +1,206 @@
+"""Translates between the user's units and the learner's. It is fitted on the training log and travels with the policy.
+
+`host_*` methods check and convert with NumPy. The others are JAX functions that run inside the compiled
+sampler and the compiled policy, so the log itself is never rewritten.
+"""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jax import Array
+
+from offrl.data import columns, scalers
+from offrl.data.actions import ActionSpace, ContinuousActions, DiscreteActions
+from offrl.data.batch import VECTOR, Observations, Spec
+from offrl.data.dataset import Dataset, check_states
+from offrl.data.errors import OffrlError
+from offrl.data.fields import Field, describe_fields
+
+# Keeps a wild observation from overflowing to inf, and so to NaN, inside a network.
+LARGEST_INPUT = 1e15
+
+
+class Codec(struct.PyTreeNode):
+    fields: tuple[Field, ...] = struct.field(pytree_node=False)
+    actions: ActionSpace = struct.field(pytree_node=False)
+    frame_stack: int = struct.field(pytree_node=False)
+    offsets: dict[str, Any]  # the learner sees (observation - offset) / scale
+    scales: dict[str, Any]
+    reward_factor: Any  # and reward * factor + shift
+    reward_shift: Any
+
+    @classmethod
+    def fit(
+        cls,
+        data: Dataset,
+        *,
+        frame_stack: int = 1,
+        observation_scaling: str = "standard",
+        reward_scaling: str = "none",
+        reward_scale: float = 1.0,
+        reward_shift: float = 0.0,
+    ) -> tuple["Codec", list[str]]:
+        """The codec of a training log, and notes on what it had to decide."""
+        fields = describe_fields(data)
+        offsets, scales = {}, {}
+        for field in fields:
+            values = data.store.parts[field.name][: len(data)].reshape(len(data), -1)
+            offset, scale = np.zeros(1, np.float32), np.ones(1, np.float32)
+            if field.kind == "image" and values.max() > 1:
+                scale = scale * 255
+            elif field.kind == "number" and observation_scaling == "standard":
+                offset, scale, _ = scalers.moments(values)
+            offsets[field.name], scales[field.name] = offset, scale
+        factor, note = 1.0, None
+        if data.rewards is not None:
+            factor, note = scalers.reward_factor(reward_scaling, data.rewards, data.returns)
+        rewards = np.float32(factor * reward_scale), np.float32(reward_shift)
+        return cls(fields, data.action_space, frame_stack, offsets, scales, *rewards), [note] if note else []
+
+    def spec(self, data: Dataset) -> Spec:
+        frames = {
+            field.name: jax.ShapeDtypeStruct((self.frame_stack, *field.shape), field.dtype) for field in self.fields
+        }
+        shape = jax.tree.map(lambda part: part.shape, jax.eval_shape(self.encode_observations, frames))
+        spec = Spec(shape, self.actions.size, self.discrete, horizon=int(data.episode_lengths.max()))
+        if data.rewards is None:
+            return spec
+        rewards = self.encode_rewards(np.array([data.rewards.min(), data.rewards.max()]))
+        returns = data.returns * self.reward_factor + data.episode_lengths * self.reward_shift
+        return dataclasses.replace(
+            spec,
+            reward_range=(float(rewards.min()), float(rewards.max())),
+            return_range=(float(returns.min()), float(returns.max())),
+        )
+
+    @property
+    def discrete(self) -> bool:
+        return isinstance(self.actions, DiscreteActions)
+
+    def host_observations(self, observation: Any) -> tuple[dict[str, np.ndarray], bool]:
+        """Checks one raw observation or a batch. Returns its parts with a batch axis, and whether it had one."""
+        if isinstance(observation, tuple) and self.fields[0].name:
+            observation = dict(enumerate(observation))
+        given = columns.named_parts(observation)
+        parts, batched = {}, set()
+        for field in self.fields:
+            if field.name not in given:
+                needed = f"a dict with the key {field.name!r}" if field.name else "an array"
+                raise OffrlError(f"The observation must be {needed}, as in the policy's log: {field}.")
+            parts[field.name], is_batch = _host_part(given[field.name], field)
+            batched.add((is_batch, len(parts[field.name])))
+        if len(batched) > 1:
+            raise OffrlError("The parts of the observation hold different numbers of rows; give each the same.")
+        return parts, batched.pop()[0]
+
+    def host_actions(self, actions: np.ndarray) -> np.ndarray:
+        """Labels as indices, or continuous actions as flat float32 rows, still in the user's units."""
+        if isinstance(self.actions, DiscreteActions):
+            return self.actions.indices(actions)
+        return np.asarray(actions, np.float32).reshape(len(actions), -1)
+
+    def host_labels(self, actions: np.ndarray) -> np.ndarray:
+        """The inverse of `host_actions`."""
+        if isinstance(self.actions, DiscreteActions):
+            return np.array(self.actions.labels)[actions]
+        return actions.reshape(len(actions), *self.actions.shape)
+
+    def encode_observations(self, frames: Mapping[str, Array]) -> Observations:
+        """Encodes parts of shape (..., frame_stack, *shape)."""
+        vectors, images = [], {}
+        for field in self.fields:
+            part = frames[field.name].astype(jnp.float32)
+            leading = part.shape[: part.ndim - len(field.shape) - 1]
+            if field.kind == "image":
+                if len(field.shape) == 2:
+                    part = part[..., None]
+                part = jnp.moveaxis(part, -3, -1) if field.channels_first else part
+                stacked = jnp.moveaxis(part, -4, -2).reshape(*leading, *part.shape[-3:-1], -1)
+                images[f"image.{field.name}".rstrip(".")] = stacked / self.scales[field.name]
+                continue
+            part = part.reshape(*leading, self.frame_stack, field.size)
+            if field.kind == "category":
+                part = jax.nn.one_hot(part.astype(jnp.int32) - field.first, field.count)
+            else:
+                part = ((part - self.offsets[field.name]) / self.scales[field.name]).clip(-LARGEST_INPUT, LARGEST_INPUT)
+            vectors.append(part.reshape(*leading, math.prod(part.shape[len(leading) :])))
+        vector = {VECTOR: jnp.concatenate(vectors, -1)} if vectors else {}
+        return images | vector if images else vector[VECTOR]
+
+    def encode_actions(self, actions: Array) -> Array:
+        if isinstance(self.actions, DiscreteActions):
+            return actions
+        low, high = self.actions.bounds
+        encoded = (actions - (low + high) / 2) / _half_range(self.actions)
+        # Rounding must not move an action off a bound, where clipped policies have a point mass.
+        return jnp.where(low == high, 0, jnp.where(actions >= high, 1, jnp.where(actions <= low, -1, encoded)))
+
+    def decode_actions(self, actions: Array) -> Array:
+        if isinstance(self.actions, DiscreteActions):
+            return actions
+        low, high = self.actions.bounds
+        return jnp.clip(low * (1 - actions) / 2 + high * (1 + actions) / 2, low, high)
+
+    def decode_log_density(self, log_density: Array, actions: Array) -> Array:
+        """A log-density over encoded `actions`, per unit of the user's. Mass on a bound has no units."""
+        if isinstance(self.actions, DiscreteActions):
+            return log_density
+        return log_density - jnp.where(jnp.abs(actions) < 1, np.log(_half_range(self.actions)), 0).sum(-1)
+
+    def encode_rewards(self, rewards: Any) -> Any:
+        return rewards * self.reward_factor + self.reward_shift
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "fields": [dataclasses.asdict(field) for field in self.fields],
+            "actions": {"kind": self.actions.kind, **dataclasses.asdict(self.actions)},
+            "frame_stack": self.frame_stack,
+            **jax.tree.map(lambda leaf: np.asarray(leaf).tolist(), {name: getattr(self, name) for name in _FITTED}),
+        }
+
+    @classmethod
+    def from_json(cls, saved: Mapping[str, Any]) -> "Codec":
+        actions = with_tuples(saved["actions"])
+        space = {"continuous": ContinuousActions, "discrete": DiscreteActions}[actions.pop("kind")](**actions)
+        fitted = jax.tree.map(np.float32, {name: saved[name] for name in _FITTED}, is_leaf=lambda x: type(x) is list)
+        return cls(
+            tuple(Field(**with_tuples(field)) for field in saved["fields"]), space, saved["frame_stack"], **fitted
+        )
+
+
+_FITTED = ("offsets", "scales", "reward_factor", "reward_shift")
+
+
+def with_tuples(value: Any) -> Any:
+    """Undoes JSON's turning of tuples into lists."""
+    if isinstance(value, Mapping):
+        return {key: with_tuples(item) for key, item in value.items()}
+    return tuple(map(with_tuples, value)) if isinstance(value, list | tuple) else value
+
+
+def _half_range(space: ContinuousActions) -> np.ndarray:
+    low, high = space.bounds
+    return np.where(high > low, (high - low) / 2, 1)
+
+
+def _host_part(value: Any, field: Field) -> tuple[np.ndarray, bool]:
+    label = columns.part_label("observation", field.name)
+    part = columns.as_column([value], label)[0]
+    is_batch = part.shape != field.shape
+    if is_batch and (part.ndim == 0 or part.shape[1:] != field.shape):
+        raise OffrlError(f"{label} has shape {part.shape}; the policy takes shape {field.shape}, or a batch of those.")
+    part = part if is_batch else part[None]
+    if field.kind == "image":
+        if part.dtype not in (np.uint8, np.bool_):
+            raise OffrlError(f"{label} is {part.dtype}; the policy takes unscaled uint8 images, as in its log.")
+        return part.astype(np.uint8, copy=False), is_batch
+    part = columns.as_float32(part, label)
+    if field.kind == "category":
+        check_states(part, field.states, label)
+    return part, is_batch

@@ -1,0 +1,127 @@
+"""Checks and conversions of single columns. Errors name the row and column, counted from 0."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import h5py
+import numpy as np
+
+from offrl.data.errors import OffrlError
+
+CHUNK_BYTES = 2**24
+ALIGNMENT = 64
+
+
+class Pieces:
+    """A column that arrives episode by episode. Iterating frees each piece, so a copy costs no extra memory."""
+
+    def __init__(self, pieces: list[np.ndarray], name: str):
+        for episode, piece in enumerate(pieces):
+            if piece.shape[1:] != pieces[0].shape[1:]:
+                raise OffrlError(
+                    f"{name} have shape {piece.shape[1:]} in episode {episode} and {pieces[0].shape[1:]} in "
+                    "episode 0; give every step the same shape."
+                )
+        self.shape = (sum(map(len, pieces)), *pieces[0].shape[1:])
+        self.dtype = np.result_type(*{piece.dtype for piece in pieces})
+        self._pending = pieces[::-1]
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        while self._pending:
+            yield self._pending.pop()
+
+
+def as_column(value: Any, name: str) -> Any:
+    """An array with at least one row. Columns that are still on disk or in pieces are left there."""
+    if not isinstance(value, h5py.Dataset | Pieces):
+        try:
+            value = np.asarray(value)
+            if value.dtype == object:
+                value = _without_objects(value, name)
+        except ValueError as error:
+            if isinstance(error, OffrlError):
+                raise
+            raise OffrlError(f"{name} have rows of different lengths; give every step the same shape.") from None
+    if not value.shape or 0 in value.shape:
+        raise OffrlError(f"{name} have shape {value.shape}; give one row for each step, and at least one step.")
+    return value if value.dtype.kind not in "SO" else np.char.decode(np.asarray(value).astype(bytes))
+
+
+def _without_objects(value: np.ndarray, name: str) -> np.ndarray:
+    for position, cell in enumerate(value.flat):
+        if cell is None or (isinstance(cell, float) and math.isnan(cell)):
+            row = position // math.prod(value.shape[1:])
+            raise OffrlError(f"{name}, row {row}: the value is missing; fill it in or remove its episode.")
+    return np.array(value.tolist())
+
+
+def named_parts(observations: Any, prefix: str = "") -> dict[str, Any]:
+    """Flattens nested dicts to sorted, dotted names. A plain array gets the empty name."""
+    if not isinstance(observations, Mapping):
+        return {prefix: observations}
+    parts: dict[str, Any] = {}
+    for key, value in observations.items():
+        parts |= named_parts(value, f"{prefix}.{key}" if prefix else str(key))
+    return dict(sorted(parts.items()))
+
+
+def part_label(column: str, part: str) -> str:
+    return f"{column}[{part!r}]" if part else column
+
+
+def chunks(column: Any) -> Iterator[tuple[int, np.ndarray]]:
+    """Yields (first row, rows) in portions of bounded size."""
+    if isinstance(column, Pieces):
+        portions = iter(column)
+    else:
+        step = max(1, CHUNK_BYTES // (column.dtype.itemsize * math.prod(column.shape[1:])))
+        portions = (column[start : start + step] for start in range(0, column.shape[0], step))
+    start = 0
+    for portion in portions:
+        yield start, portion
+        start += len(portion)
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """Memory that JAX's CPU devices can use in place, so that the log is not held twice."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.empty(size + ALIGNMENT, np.uint8)
+    offset = -memory.ctypes.data % ALIGNMENT
+    return memory[offset : offset + size].view(dtype).reshape(shape)
+
+
+def as_float32(values: np.ndarray, name: str, first_row: int = 0) -> np.ndarray:
+    """Converts to float32, refusing text, NaN, infinities and numbers that float32 cannot hold."""
+    if values.dtype.kind not in "biuf":
+        raise OffrlError(f"{name} must be numbers, but row {first_row} holds {values[0].tolist()!r}; encode them.")
+    with np.errstate(over="ignore"):
+        converted = values.astype(np.float32, copy=False)
+    if not np.isfinite(converted).all():
+        row, column = np.argwhere(~np.isfinite(converted.reshape(len(values), -1)))[0]
+        raise OffrlError(
+            f"{name}, row {first_row + row}, column {column}: {values[row].ravel()[column]} is not a finite "
+            "float32 number; mend the cell or remove its episode."
+        )
+    return converted
+
+
+def per_step(value: Any, name: str, steps: int) -> np.ndarray:
+    """One finite float32 number for each step."""
+    column = np.asarray(as_column(value, name))
+    if column.shape not in ((steps,), (steps, 1)):
+        raise OffrlError(f"{name} have shape {column.shape}, but there are {steps} actions; give one value for each.")
+    return as_float32(column, name).reshape(-1).copy()
+
+
+def as_flags(values: np.ndarray, name: str, first_row: int = 0) -> np.ndarray:
+    """Booleans from a column of zeros and ones."""
+    if (strays := np.argwhere((values != 0) & (values != 1))).size:
+        row, value = first_row + strays[0, 0], values[tuple(strays[0])]
+        raise OffrlError(f"{name}, row {row}: {value} is not a flag; use 0 and 1, or False and True.")
+    return values.astype(bool)
+
+
+def flags(value: Any, name: str, steps: int) -> np.ndarray:
+    """One flag for each step; a column that is not given is all False."""
+    return np.zeros(steps, bool) if value is None else as_flags(per_step(value, name, steps), name)

@@ -1,0 +1,276 @@
+"""A log of episodes on the host, in the user's own units."""
+
+import dataclasses
+import functools
+import hashlib
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from offrl.data import audit, columns
+from offrl.data.actions import ActionSpace, DiscreteActions, read_actions
+from offrl.data.arguments import whole_number
+from offrl.data.errors import OffrlError, unknown
+from offrl.data.store import UNKNOWN, Store, build_store
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Dataset:
+    """Steps in order, grouped into episodes. Build one with `offrl.load` or `Dataset.from_arrays`.
+
+    Three facts are kept apart: the episode ended (`ends`), the task terminated (`terminals`), and the
+    next observation is known (`has_successor`).
+    """
+
+    store: Store
+    actions: np.ndarray
+    rewards: np.ndarray | None
+    terminals: np.ndarray
+    ends: np.ndarray
+    action_space: ActionSpace
+    propensities: np.ndarray | None = None
+    categories: Mapping[str, range] = dataclasses.field(default_factory=dict)  # parts that are state numbers
+    name: str = "arrays"
+    env: str | None = None  # set only by built-in logs: a file never chooses what code runs
+    reference_scores: tuple[float, float] | None = None
+    remarks: tuple[str, ...] = ()  # what the reader had to decide
+
+    def __post_init__(self) -> None:
+        # The hash is cached, and CPU devices read this memory in place.
+        for array in self._arrays():
+            array.setflags(write=False)
+
+    @classmethod
+    def from_arrays(
+        cls,
+        observations: Any,
+        actions: Any,
+        rewards: Any = None,
+        terminals: Any = None,
+        timeouts: Any = None,
+        next_observations: Any = None,
+        propensities: Any = None,
+        *,
+        action_kind: str | None = None,
+        action_bounds: tuple[Any, Any] | None = None,
+        action_labels: Sequence[Any] | None = None,
+        action_masks: Any = None,
+        next_action_masks: Any = None,
+        observation_categories: int | range | Mapping[str, int | range] | None = None,
+        episode_ends: str = "any",
+        time_limit: int | None = None,
+        reference_scores: tuple[float, float] | None = None,
+        name: str = "arrays",
+    ) -> "Dataset":
+        """Checks and copies one row per step, episode after episode.
+
+        Args:
+            observations: an array or a dict of arrays, with one row per step or one more per episode.
+            actions: floats are continuous; integers, booleans and text are discrete labels.
+            terminals: where the task terminated, so that nothing follows.
+            timeouts: where the episode was cut although the task would have gone on.
+            propensities: the probability, or density in the user's units, of each logged action.
+            action_kind: "continuous" or "discrete", to override the rule for `actions`.
+            action_bounds: (low, high); inferred from the log if not given.
+            action_labels: every action that exists, logged or not, in the order of the masks' columns.
+            action_masks: for each observation, which discrete actions are allowed.
+            observation_categories: how many states there are, where an observation is a state's number.
+            episode_ends: "any" flag ends an episode, or only "timeouts" do, as in AntMaze logs.
+            time_limit: for logs that flag timeouts as terminals: an episode of this many steps was cut.
+            reference_scores: the returns of a random and an expert policy, for normalised scores.
+        """
+        if episode_ends not in ("any", "timeouts"):
+            raise unknown("episode_ends", episode_ends, ["any", "timeouts"])
+        actions, space = read_actions(actions, action_kind, action_bounds, action_labels)
+        steps = len(actions)
+        rewards = None if rewards is None else columns.per_step(rewards, "rewards", steps)
+        terminals = columns.flags(terminals, "terminals", steps)
+        ends = columns.flags(timeouts, "timeouts", steps) | (terminals & (episode_ends == "any"))
+        flagged = ends[-1] or terminals[-1]
+        ends[-1] = True
+        if time_limit is not None:
+            last_steps = np.flatnonzero(ends)
+            terminals[last_steps[np.diff(last_steps, prepend=-1) == whole_number("time_limit", time_limit)]] = False
+        store = build_store(observations, next_observations, action_masks, next_action_masks, ends)
+        if store.masks is not None:
+            space = _check_masks(store.masks[:steps], actions, space)
+        return cls(
+            store,
+            actions,
+            rewards,
+            terminals,
+            ends,
+            space,
+            None if propensities is None else _read_propensities(propensities, steps, space),
+            _read_categories(observation_categories, store),
+            name,
+            reference_scores=checked_references(reference_scores),
+            remarks=() if flagged else ("The last row has no end flag, so its episode counts as cut by a timeout.",),
+        )
+
+    def __len__(self) -> int:
+        return len(self.actions)
+
+    def __repr__(self) -> str:
+        return f"Dataset({self.name!r}: {self.episodes:,} episodes, {self.steps:,} steps; {self.action_space})"
+
+    @property
+    def steps(self) -> int:
+        return len(self)
+
+    @property
+    def episodes(self) -> int:
+        return len(self.episode_starts)
+
+    @functools.cached_property
+    def episode_starts(self) -> np.ndarray:
+        return np.concatenate([[0], np.flatnonzero(self.ends)[:-1] + 1])
+
+    @property
+    def episode_lengths(self) -> np.ndarray:
+        return np.diff(self.episode_starts, append=len(self))
+
+    @property
+    def returns(self) -> np.ndarray:
+        """Each episode's undiscounted return."""
+        if self.rewards is None:
+            raise OffrlError(f"{self.name} has no rewards, so it has no returns.")
+        return np.add.reduceat(self.rewards, self.episode_starts, dtype=np.float64)
+
+    @property
+    def timeouts(self) -> np.ndarray:
+        return self.ends & ~self.terminals
+
+    @property
+    def has_successor(self) -> np.ndarray:
+        return self.store.successors != UNKNOWN
+
+    @property
+    def transitions(self) -> np.ndarray:
+        """The steps that a value can be learned from: those that terminate or whose successor is known."""
+        return np.flatnonzero(self.has_successor | self.terminals)
+
+    @property
+    def observations(self) -> Any:
+        return self._rows(slice(len(self)))
+
+    @property
+    def initial_observations(self) -> Any:
+        return self._rows(self.episode_starts)
+
+    @property
+    def next_observations(self) -> Any:
+        """A copy of each step's successor. Where `has_successor` is False it repeats the step's own observation."""
+        return self._rows(np.where(self.has_successor, self.store.successors, np.arange(len(self))))
+
+    @functools.cached_property
+    def hash(self) -> str:
+        """Identifies the content, whatever file or format it came from."""
+        digest = hashlib.sha256(repr((list(self.store.parts), dict(self.categories))).encode())
+        for array in self._arrays():
+            if array is self.actions and isinstance(self.action_space, DiscreteActions):
+                digest.update(repr(self.action_space.labels).encode())
+                array = self.action_space.indices(array)
+            digest.update(repr((array.shape, array.dtype.str)).encode())
+            digest.update(np.ascontiguousarray(array).data)
+        return digest.hexdigest()
+
+    @functools.cached_property
+    def notes(self) -> tuple[str, ...]:
+        """Everything suspicious about the log, one sentence each."""
+        return (*self.remarks, *audit.findings(self))
+
+    def summary(self) -> dict[str, Any]:
+        """What `offrl inspect` prints."""
+        return audit.summary(self)
+
+    def take(self, episodes: Sequence[int] | np.ndarray) -> "Dataset":
+        """The episodes with these indices, in this order."""
+        chosen = np.asarray(episodes)
+        if chosen.ndim != 1 or chosen.dtype.kind not in "iu" or not ((chosen >= 0) & (chosen < self.episodes)).all():
+            raise OffrlError(f"Episodes are chosen by a list of at least one index from 0 to {self.episodes - 1}.")
+        lengths = self.episode_lengths[chosen]
+        steps = np.arange(lengths.sum()) + np.repeat(self.episode_starts[chosen] - lengths.cumsum() + lengths, lengths)
+        per_step = ("actions", "rewards", "terminals", "ends", "propensities")
+        taken = {name: column[steps] for name in per_step if (column := getattr(self, name)) is not None}
+        return dataclasses.replace(self, store=self.store.take(steps), **taken)
+
+    def split(self, fraction: float = 0.8, seed: int = 0) -> tuple["Dataset", "Dataset"]:
+        """A random `fraction` of the episodes, and the rest."""
+        if not 0 < fraction < 1 or self.episodes < 2:
+            raise OffrlError(
+                f"A split needs a fraction between 0 and 1 and two or more episodes, not {fraction} of {self.episodes}."
+            )
+        count = min(max(round(fraction * self.episodes), 1), self.episodes - 1)
+        order = np.random.default_rng(seed).permutation(self.episodes)
+        return self.take(np.sort(order[:count])), self.take(np.sort(order[count:]))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes a Minari dataset into the new folder `path`."""
+        from offrl.data.minari_writer import write_minari
+
+        write_minari(self, path)
+
+    def _rows(self, rows: slice | np.ndarray) -> Any:
+        parts = {name: part[rows] for name, part in self.store.parts.items()}
+        return parts.get("", parts)
+
+    def _arrays(self) -> list[np.ndarray]:
+        steps = [self.actions, self.rewards, self.terminals, self.ends, self.propensities]
+        stored = [*self.store.parts.values(), self.store.successors, self.store.masks]
+        return [array for array in steps + stored if array is not None]
+
+
+def checked_references(scores: Any) -> tuple[float, float] | None:
+    if scores is None:
+        return None
+    try:
+        random, expert = map(float, scores)
+    except (TypeError, ValueError):
+        random = expert = np.nan
+    if not -np.inf < random < expert < np.inf:
+        raise OffrlError(f"reference_scores must be a random and a higher expert return, not {scores}.")
+    return random, expert
+
+
+def _read_propensities(column: Any, steps: int, space: ActionSpace) -> np.ndarray:
+    values = columns.per_step(column, "propensities", steps)
+    discrete = isinstance(space, DiscreteActions)
+    if (strays := np.flatnonzero((values <= 0) | (discrete & (values > 1 + 1e-6)))).size:
+        expected = "a probability above 0 and at most 1" if discrete else "a density above 0"
+        raise OffrlError(f"propensities, row {strays[0]}: {values[strays[0]]:g} is not {expected}; mend the cell.")
+    return values
+
+
+def _check_masks(masks: np.ndarray, actions: np.ndarray, space: ActionSpace) -> DiscreteActions:
+    if not isinstance(space, DiscreteActions):
+        raise OffrlError("action_masks are for discrete actions, but these are continuous; drop the masks.")
+    width = masks.shape[1]
+    if space.origin == "inferred" and space.size < width and set(space.labels) <= set(range(width)):
+        space = DiscreteActions(tuple(range(width)))
+    if space.size != width:
+        raise OffrlError(f"action_masks have {width} columns for {space.size} actions; pass action_labels to match.")
+    if (forbidden := np.flatnonzero(~masks[np.arange(len(masks)), space.indices(actions)])).size:
+        raise OffrlError(f"action_masks, row {forbidden[0]}: the logged action is not allowed; mend the mask.")
+    return space
+
+
+def _read_categories(declared: int | range | Mapping[str, int | range] | None, store: Store) -> dict[str, range]:
+    categories = {}
+    for name, values in ({} if declared is None else columns.named_parts(declared)).items():
+        if name not in store.parts:
+            raise unknown("observation in observation_categories", name, store.parts)
+        states = categories[name] = values if isinstance(values, range) else range(values)
+        check_states(store.parts[name], states, columns.part_label("observations", name))
+    return categories
+
+
+def check_states(values: np.ndarray, states: range, name: str) -> None:
+    """Refuses anything but whole numbers in `states`."""
+    if (strays := np.argwhere((values < states.start) | (values >= states.stop) | (values % 1 != 0))).size:
+        raise OffrlError(
+            f"{name}, row {strays[0, 0]}: {values[tuple(strays[0])]:g} is not a state number from {states.start} to "
+            f"{states.stop - 1}; mend it."
+        )

@@ -1,0 +1,48 @@
+"""What Gymnasium's spaces say about a log."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from gymnasium import spaces
+
+from offrl.data import columns
+from offrl.data.actions import ContinuousActions
+from offrl.data.dataset import Dataset
+from offrl.data.errors import OffrlError
+
+
+def observation_parts(value: Any) -> dict[str, Any]:
+    """The leaves of a nested observation or space by dotted name. A tuple's parts are named by position."""
+    return columns.named_parts(_as_dicts(value))
+
+
+def observation_categories(space: spaces.Space) -> dict[str, range]:
+    """The parts that are a state's number, with the numbers they can take."""
+    return {
+        name: range(int(part.start), int(part.start + part.n))
+        for name, part in observation_parts(space).items()
+        if isinstance(part, spaces.Discrete)
+    }
+
+
+def action_options(space: spaces.Space) -> dict[str, Any]:
+    """The options of `Dataset.from_arrays` that an action space settles."""
+    if isinstance(space, spaces.Discrete):
+        return {"action_labels": range(int(space.start), int(space.start + space.n))}
+    if isinstance(space, spaces.Box):
+        return {"action_kind": "continuous"}
+    raise OffrlError(f"The actions are {space}, but only Box and Discrete actions are supported.")
+
+
+def with_environment_bounds(data: Dataset, space: spaces.Space) -> Dataset:
+    """The log with a Box's bounds in place of inferred ones. Actions beyond them are clipped when sampled."""
+    if isinstance(data.action_space, ContinuousActions) and isinstance(space, spaces.Box):
+        return dataclasses.replace(data, action_space=data.action_space.within(space.low, space.high))
+    return data
+
+
+def _as_dicts(value: Any) -> Any:
+    if isinstance(value, tuple | spaces.Tuple):
+        value = dict(enumerate(value))
+    return {key: _as_dicts(item) for key, item in value.items()} if isinstance(value, Mapping | spaces.Dict) else value

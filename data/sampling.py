@@ -1,0 +1,98 @@
+"""What an algorithm asks to be fed, and the sampler that serves it."""
+
+import dataclasses
+from collections.abc import Mapping
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from offrl.data.batch import Batch
+from offrl.data.errors import OffrlError, unknown
+from offrl.data.table import UNITS, Table
+
+LOG = "log"
+FRESH = "fresh"
+
+
+@dataclasses.dataclass(frozen=True)
+class Source:
+    """A named supply of steps: the log, the collector's `FRESH` experience, or a buffer that `refresh` fills."""
+
+    name: str
+    share: float = 1.0  # of each batch, relative to the other sources
+    capacity: int = 1_000_000  # rows of a buffer
+
+
+@dataclasses.dataclass(frozen=True)
+class Collection:
+    """How fresh experience is gathered before each round. The policy acts in its sampled mode."""
+
+    steps: int = 100  # per round, in each environment
+    envs: int = 1
+    warmup_rounds: int = 0  # extra rounds of random actions before the first update
+    # The chance of a uniformly random action moves linearly from the first value to the second.
+    epsilon: tuple[float, float] = (0.0, 0.0)
+    epsilon_updates: int = 1
+
+
+@dataclasses.dataclass(frozen=True)
+class Sampling:
+    """What one batch holds.
+
+    Units: "transitions" can be bootstrapped from; "steps" are all rows, as cloning wants them; "sarsa" rows
+    also have their next action; "episodes" start at an episode's first step. A `length` turns each into a window
+    of that many steps, preceded by `before` more. Episodes without a `length` are whole.
+    """
+
+    unit: str = "transitions"
+    length: int | None = None
+    before: int = 0
+    sources: tuple[Source, ...] = (Source(LOG),)
+    needs_rewards: bool = True
+    round_updates: int = 100
+    collection: Collection = Collection()
+
+    def __post_init__(self) -> None:
+        if self.unit not in UNITS:
+            raise unknown("sampling unit", self.unit, UNITS)
+        shares = [source.share for source in self.sources]
+        if not shares or min(shares) < 0 or sum(shares) == 0:
+            raise OffrlError(f"The sources' shares are {shares}; make none negative and at least one positive.")
+
+    def uses(self, name: str) -> bool:
+        return any(source.name == name for source in self.sources)
+
+    def counts(self, batch_size: int) -> dict[str, int]:
+        """How many rows of a batch come from each source. They follow each other in the sources' order."""
+        shares = np.cumsum([0, *(source.share for source in self.sources)])
+        counts = np.diff(np.round(shares / shares[-1] * batch_size)).astype(int).tolist()
+        return {source.name: count for source, count in zip(self.sources, counts, strict=True) if count}
+
+
+def sample(tables: Mapping[str, Table], sampling: Sampling, batch_size: int, key: Array) -> Batch:
+    """One batch, drawn with replacement from tables that are `indexed` for the sampling's unit."""
+    batches = []
+    for number, (name, count) in enumerate(sampling.counts(batch_size).items()):
+        table = tables[name]
+        rows = table.draw(jax.random.fold_in(key, number), count)
+        if sampling.length is None:
+            batches.append(table.read(rows))
+        else:
+            batches.append(table.read_windows(rows, sampling.unit, sampling.before, sampling.length))
+    return batches[0] if len(batches) == 1 else _concatenate(batches)
+
+
+def _concatenate(batches: list[Batch]) -> Batch:
+    """Keeps the extra columns that all sources have. A source without masks allows every action."""
+    common = set.intersection(*(set(batch.extras or {}) for batch in batches))
+    widths = [batch.action_masks.shape[-1] for batch in batches if batch.action_masks is not None]
+
+    def align(batch: Batch) -> Batch:
+        if widths and batch.action_masks is None:
+            allowed = jnp.ones((*batch.rewards.shape, widths[0]), bool)
+            batch = batch._replace(action_masks=allowed, next_action_masks=allowed)
+        return batch._replace(extras={name: column for name, column in (batch.extras or {}).items() if name in common})
+
+    return jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *map(align, batches))

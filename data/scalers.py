@@ -1,0 +1,38 @@
+"""Statistics that bring observations and rewards to the size that networks learn from."""
+
+import numpy as np
+
+from offrl.data import columns
+
+REWARD_SCALINGS = ("none", "return_range", "rms")
+RETURN_RANGE = 1000.0
+# Returns that differ by less than this share of their size would blow the rewards up.
+MIN_RELATIVE_RANGE = 0.1
+
+
+def moments(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Mean, population deviation and constancy of each column. Constant columns get a deviation of 1."""
+    origin = values[0].astype(np.float64)
+    total, squares = np.zeros_like(origin), np.zeros_like(origin)
+    for _, chunk in columns.chunks(values):
+        shifted = chunk - origin
+        total += shifted.sum(0)
+        squares += np.einsum("ij,ij->j", shifted, shifted)
+    shift = total / len(values)
+    mean, std = origin + shift, np.sqrt(np.maximum(squares / len(values) - shift**2, 0))
+    constant = std <= np.finfo(np.float32).eps * np.abs(mean) + np.finfo(np.float32).tiny
+    return mean.astype(np.float32), np.where(constant, 1, std).astype(np.float32), constant
+
+
+def reward_factor(scaling: str, rewards: np.ndarray, returns: np.ndarray) -> tuple[float, str | None]:
+    """What rewards are multiplied by, and a note if the rule could not be followed to the letter."""
+    if scaling == "none" or not rewards.any():
+        return 1.0, None
+    if scaling == "rms":
+        return float(np.mean(np.square(rewards, dtype=np.float64)) ** -0.5), None
+    floor = MIN_RELATIVE_RANGE * max(np.abs(returns).max(), float(np.abs(rewards).max()))
+    if np.ptp(returns) >= floor:
+        return float(RETURN_RANGE / np.ptp(returns)), None
+    return float(RETURN_RANGE / floor), (
+        f"The episodes' returns span only {np.ptp(returns):.4g}, so rewards are scaled as if they spanned {floor:.4g}."
+    )

@@ -1,0 +1,1 @@
+"""Small tasks with known answers, built-in logs, and the adapter that steps Gymnasium environments."""

@@ -1,0 +1,46 @@
+"""Logs that are made on the spot, so that a first run needs no download."""
+
+import dataclasses
+from collections.abc import Callable
+
+import numpy as np
+
+from offrl.data import Dataset
+from offrl.data.errors import unknown
+from offrl.envs.pool import EnvPool
+from offrl.envs.recording import dataset_of
+
+Controller = Callable[[np.ndarray, np.random.Generator], np.ndarray]
+
+
+def _careless_swing_up(observations: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Pumps energy in and balances at the top, but too gently, and under heavy noise."""
+    cos, sin, speed = observations.T
+    energy = speed**2 / 30 + cos - 1
+    torque = np.where(cos > 0.85, -8 * np.arctan2(sin, cos) - 2 * speed, -speed * energy)
+    return np.clip(0.2 * torque.clip(-2, 2) + rng.normal(0, 1.2, len(cos)), -2, 2).astype(np.float32)[:, None]
+
+
+def _distracted_balancer(observations: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Pushes under the falling pole on a third of the steps, and otherwise mostly to the right."""
+    skilled = observations[:, 2] + 0.5 * observations[:, 3] > 0
+    return np.where(rng.random(len(skilled)) < 1 / 3, skilled, rng.random(len(skilled)) < 0.7).astype(np.int64)
+
+
+LOGS: dict[str, tuple[str, Controller, int]] = {
+    "demo/pendulum": ("Pendulum-v1", _careless_swing_up, 200),
+    "demo/cartpole": ("CartPole-v1", _distracted_balancer, 800),
+}
+
+
+def demo_log(name: str) -> Dataset:
+    """A mediocre controller's episodes, the same on every call."""
+    if name not in LOGS:
+        raise unknown("built-in log", name, LOGS)
+    env, controller, episodes = LOGS[name]
+    pool, rng, steps = EnvPool(env, width=50, seed=[0], episodes=episodes), np.random.default_rng(0), []
+    while pool.running:
+        actions = controller(np.stack([lane.view.parts[""] for lane in pool.lanes]), rng)
+        steps += [(step, action) for step, action in zip(pool.step(list(actions)), actions, strict=True) if step]
+    pool.close()
+    return dataclasses.replace(dataset_of(steps, pool.lanes[0].env, name=name), env=env)

@@ -1,0 +1,128 @@
+"""Gymnasium environments stepped side by side, so that one policy call serves them all."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+
+from offrl.data.errors import OffrlError
+from offrl.data.gym_spaces import observation_parts
+
+EnvSource = str | Callable[[], gymnasium.Env]
+# Ends the episodes of an environment that has no time limit of its own.
+MAX_EPISODE_STEPS = 10_000
+
+
+def make_env(env: EnvSource) -> gymnasium.Env:
+    """A new environment from a Gymnasium id or a factory."""
+    if callable(env):
+        return env()
+    if not isinstance(env, str):
+        raise OffrlError("Episodes run side by side, so give an id or a factory: env=lambda: gymnasium.make(...).")
+    try:
+        return gymnasium.make(env)
+    except gymnasium.error.DependencyNotInstalled as error:
+        raise OffrlError(f"The environment {env!r} needs a package that is not installed: {error}") from None
+    except (gymnasium.error.Error, ImportError) as error:
+        raise OffrlError(f"Cannot make the environment {env!r}: {error}") from None
+
+
+class View(NamedTuple):
+    """What the agent is shown."""
+
+    parts: dict[str, np.ndarray]
+    mask: np.ndarray | None
+
+
+class Outcome(NamedTuple):
+    episode: int
+    position: int  # steps before this one in its episode
+    before: View
+    after: View
+    reward: float
+    terminal: bool
+    timeout: bool
+
+
+@dataclasses.dataclass
+class Lane:
+    env: gymnasium.Env
+    view: View
+    episode: int
+    running: bool = True
+    last_reward: float = 0.0
+    actions: list[Any] = dataclasses.field(default_factory=list)  # of the current episode
+
+
+class EnvPool:
+    """Runs numbered episodes on `width` environments. Episode k's start depends only on the seed and k."""
+
+    def __init__(
+        self, env: EnvSource, width: int, seed: Sequence[int], episodes: float = np.inf, max_steps: int | None = None
+    ):
+        self._seed, self._episodes = tuple(seed), episodes
+        envs = [make_env(env) for _ in range(width)]
+        if len({id(env.unwrapped) for env in envs}) < width:
+            raise OffrlError("The environment factory returned the same object twice; make a new one on each call.")
+        self.lanes = [Lane(env, self._reset(env, episode), episode) for episode, env in enumerate(envs)]
+        self.max_steps = max_steps or getattr(envs[0].spec, "max_episode_steps", None) or MAX_EPISODE_STEPS
+        self.capped = 0  # episodes that only `max_steps` ended
+        self._started = width
+
+    @property
+    def running(self) -> bool:
+        return any(lane.running for lane in self.lanes)
+
+    def step(self, actions: Sequence[Any]) -> list[Outcome | None]:
+        """Steps every running lane, and starts the next episode where one ends."""
+        return [
+            self._step(lane, action) if lane.running else None for lane, action in zip(self.lanes, actions, strict=True)
+        ]
+
+    def trace(self) -> dict[str, Any]:
+        """Enough JSON to bring a new pool to this state. Environments cannot be saved without pickle."""
+        lanes = [[lane.episode, np.array(lane.actions).tolist()] for lane in self.lanes]
+        return {"started": self._started, "lanes": lanes}
+
+    def replay(self, trace: dict[str, Any]) -> None:
+        self._started = trace["started"]
+        for lane, (episode, actions) in zip(self.lanes, trace["lanes"], strict=True):
+            self._begin(lane, episode)
+            for action in np.array(actions, lane.env.action_space.dtype):
+                self._step(lane, action)
+
+    def close(self) -> None:
+        for lane in self.lanes:
+            lane.env.close()
+
+    def _reset(self, env: gymnasium.Env, episode: int) -> View:
+        return _view(*env.reset(seed=int(np.random.SeedSequence([*self._seed, episode]).generate_state(1)[0])))
+
+    def _begin(self, lane: Lane, episode: int) -> None:
+        lane.view, lane.episode, lane.last_reward, lane.actions = self._reset(lane.env, episode), episode, 0.0, []
+
+    def _step(self, lane: Lane, action: Any) -> Outcome:
+        observation, reward, terminal, timeout, info = lane.env.step(action)
+        position, after = len(lane.actions), _view(observation, info)
+        capped = position + 1 >= self.max_steps and not (terminal or timeout)
+        outcome = Outcome(
+            lane.episode, position, lane.view, after, float(reward), bool(terminal), bool(timeout) or capped
+        )
+        self.capped += capped
+        lane.view, lane.last_reward = after, outcome.reward
+        lane.actions.append(action)
+        if outcome.terminal or outcome.timeout:
+            lane.running = self._started < self._episodes
+            if lane.running:
+                self._begin(lane, self._started)
+                self._started += 1
+        return outcome
+
+
+def _view(observation: Any, info: dict[str, Any]) -> View:
+    # Copies, because environments may reuse their arrays.
+    parts = {"": observation} if isinstance(observation, np.ndarray) else observation_parts(observation)
+    mask = info.get("action_mask")
+    return View({name: np.array(part) for name, part in parts.items()}, None if mask is None else np.array(mask, bool))

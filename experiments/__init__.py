@@ -1,0 +1,1 @@
+"""One launcher per experiment: `python -m offrl.experiments.NAME`."""

@@ -1,0 +1,52 @@
+"""Policy heads. Each maps features and an optional action mask to a distrax distribution."""
+
+import distrax
+import flax.linen as nn
+import jax.numpy as jnp
+from jax import Array
+
+from offrl.nets.distributions import ClippedNormal, TanhNormal, mask_logits
+from offrl.nets.layers import output_layer
+
+LOG_STD_RANGE = (-5.0, 2.0)
+# Policies start close to uniform, or to the middle of the range, and far from tanh's flat ends.
+OUTPUT_GAIN = 0.01
+
+
+class Categorical(nn.Module):
+    size: int
+
+    @nn.compact
+    def __call__(self, features: Array, mask: Array | None = None) -> distrax.Distribution:
+        return distrax.Categorical(logits=mask_logits(output_layer(self.size, OUTPUT_GAIN)(features), mask))
+
+
+class Gaussian(nn.Module):
+    """An unsquashed Gaussian with tanh on its mean and one deviation for all states, as in IQL."""
+
+    size: int
+
+    @nn.compact
+    def __call__(self, features: Array, mask: Array | None = None) -> distrax.Distribution:
+        mean = jnp.tanh(output_layer(self.size, OUTPUT_GAIN)(features))
+        log_std = self.param("log_std", nn.initializers.zeros, (self.size,))
+        return ClippedNormal(mean, jnp.exp(log_std.clip(*LOG_STD_RANGE)))
+
+
+class TanhGaussian(nn.Module):
+    """A squashed Gaussian whose deviation depends on the state, as in SAC."""
+
+    size: int
+
+    @nn.compact
+    def __call__(self, features: Array, mask: Array | None = None) -> distrax.Distribution:
+        mean, log_std = jnp.split(output_layer(2 * self.size, OUTPUT_GAIN)(features), 2, -1)
+        return TanhNormal(mean, jnp.exp(log_std.clip(*LOG_STD_RANGE)))
+
+
+class Deterministic(nn.Module):
+    size: int
+
+    @nn.compact
+    def __call__(self, features: Array, mask: Array | None = None) -> distrax.Distribution:
+        return distrax.Independent(distrax.Deterministic(jnp.tanh(output_layer(self.size, OUTPUT_GAIN)(features))), 1)

@@ -1,0 +1,95 @@
+"""Dense stacks and ensembles. The precision of every network's hidden products is decided here."""
+
+from collections.abc import Callable
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+PRECISIONS = ("float32", "bfloat16")
+# Narrower products gain nothing from bfloat16, and they are the ones that read the raw inputs.
+MIN_BFLOAT16_WIDTH = 128
+
+hidden_init = nn.initializers.orthogonal(2**0.5)
+
+
+def _product(subscripts: str, left: Array, right: Array) -> Array:
+    left, right = left.astype(jnp.bfloat16), right.astype(jnp.bfloat16)
+    return jnp.einsum(subscripts, left, right, preferred_element_type=jnp.float32)
+
+
+@jax.custom_vjp
+def bfloat16_matmul(inputs: Array, kernel: Array) -> Array:
+    """`inputs @ kernel` with bfloat16 operands and float32 sums, in the backward pass too."""
+    return _product("...i,io->...o", inputs, kernel)
+
+
+def _forward(inputs: Array, kernel: Array) -> tuple[Array, tuple[Array, Array]]:
+    return bfloat16_matmul(inputs, kernel), (inputs, kernel)
+
+
+def _backward(saved: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
+    inputs, kernel = saved
+    return _product("...o,io->...i", cotangent, kernel), _product("...i,...o->io", inputs, cotangent)
+
+
+bfloat16_matmul.defvjp(_forward, _backward)
+
+
+class Dense(nn.Module):
+    features: int
+    precision: str = "float32"
+    kernel_init: Callable[..., Array] = hidden_init
+
+    @nn.compact
+    def __call__(self, inputs: Array) -> Array:
+        kernel = self.param("kernel", self.kernel_init, (inputs.shape[-1], self.features))
+        bias = self.param("bias", nn.initializers.zeros, (self.features,))
+        lowered = self.precision == "bfloat16" and min(kernel.shape) >= MIN_BFLOAT16_WIDTH
+        # XLA's fast products take one row axis.
+        rows = inputs.reshape(-1, inputs.shape[-1])
+        product = bfloat16_matmul(rows, kernel) if lowered else rows @ kernel
+        return (product + bias).reshape(*inputs.shape[:-1], self.features)
+
+
+def output_layer(features: int, gain: float = 1.0, name: str = "output") -> Dense:
+    """A last layer, which is always float32."""
+    return Dense(features, kernel_init=nn.initializers.orthogonal(gain), name=name)
+
+
+class MLP(nn.Module):
+    """Hidden layers only. Dropout is active when the network is called with a key."""
+
+    hidden_sizes: tuple[int, ...]
+    precision: str = "float32"
+    layer_norm: bool = False
+    dropout: float = 0.0
+    activation: Callable[[Array], Array] = nn.relu
+
+    @nn.compact
+    def __call__(self, features: Array) -> Array:
+        for depth, size in enumerate(self.hidden_sizes):
+            features = Dense(size, self.precision, name=f"layer_{depth}")(features)
+            if self.layer_norm:
+                features = nn.LayerNorm(name=f"norm_{depth}")(features)
+            features = self.activation(features)
+            features = nn.Dropout(self.dropout, deterministic=not self.has_rng("dropout"))(features)
+        return features
+
+
+class Ensemble(nn.Module):
+    """Copies of `member` with stacked parameters. All see the same inputs; outputs gain a first axis."""
+
+    member: nn.Module
+    size: int
+
+    @nn.compact
+    def __call__(self, *inputs: Any) -> Any:
+        return nn.vmap(
+            lambda member: member(*inputs),
+            variable_axes={"params": 0},
+            split_rngs={"params": True, "dropout": True},
+            axis_size=self.size,
+        )(self.member)

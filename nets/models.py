@@ -1,0 +1,114 @@
+"""Actors, critics and value functions, built for a `Spec` from the network settings of a config."""
+
+from typing import Any, Protocol
+
+import distrax
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from offrl.data.batch import Observations, Spec
+from offrl.nets import heads
+from offrl.nets.encoders import Encoder
+from offrl.nets.layers import MLP, Ensemble, output_layer
+from offrl.nets.network import Network
+
+
+class NetworkSettings(Protocol):
+    @property
+    def hidden_sizes(self) -> tuple[int, ...]: ...
+    @property
+    def precision(self) -> str: ...
+    @property
+    def encoder(self) -> str: ...
+
+
+class Torso(nn.Module):
+    """Encoder and hidden layers. `actions` may have more leading axes than the observations, to score many at once."""
+
+    hidden_sizes: tuple[int, ...]
+    precision: str
+    encoder: str
+    layer_norm: bool = False
+    dropout: float = 0.0
+
+    @nn.compact
+    def __call__(self, observations: Observations, actions: Array | None = None) -> Array:
+        features = Encoder(self.encoder, name="encoder")(observations)
+        if actions is not None:
+            features = jnp.broadcast_to(features, (*actions.shape[:-1], features.shape[-1]))
+            features = jnp.concatenate([features, actions], -1)
+        return MLP(self.hidden_sizes, self.precision, self.layer_norm, self.dropout, name="mlp")(features)
+
+
+class Actor(nn.Module):
+    torso: Torso
+    head: nn.Module
+
+    def __call__(self, observations: Observations, mask: Array | None = None) -> distrax.Distribution:
+        return self.head(self.torso(observations), mask)
+
+
+class Scalar(nn.Module):
+    """V(s), or Q(s, a) for continuous actions."""
+
+    torso: Torso
+
+    @nn.compact
+    def __call__(self, observations: Observations, actions: Array | None = None) -> Array:
+        return output_layer(1)(self.torso(observations, actions))[..., 0]
+
+
+class PerAction(nn.Module):
+    """Q(s, ·) for discrete actions, or Q(s, a) if actions are given."""
+
+    torso: Torso
+    size: int
+
+    @nn.compact
+    def __call__(self, observations: Observations, actions: Array | None = None) -> Array:
+        values = output_layer(self.size)(self.torso(observations))
+        return values if actions is None else select(values, actions)
+
+
+def select(values: Array, actions: Array) -> Array:
+    """`values[..., a]` for each row's action. Unlike a gather, its gradient needs no scatter."""
+    return jnp.where(actions[..., None] == jnp.arange(values.shape[-1]), values, 0).sum(-1)
+
+
+def example_observations(spec: Spec) -> Observations:
+    return jax.tree.map(
+        lambda shape: jnp.zeros((1, *shape)), spec.observation_shape, is_leaf=lambda x: type(x) is tuple
+    )
+
+
+def torso(config: NetworkSettings, **options: Any) -> Torso:
+    return Torso(config.hidden_sizes, config.precision, config.encoder, **options)
+
+
+def actor(
+    key: Array, spec: Spec, config: NetworkSettings, head: type[nn.Module] = heads.Gaussian, **options: Any
+) -> Network:
+    """`actor(observations, mask)` is a distribution: from `head`, or categorical if the actions are discrete."""
+    head = heads.Categorical if spec.discrete else head
+    return Network.create(Actor(torso(config, **options), head(spec.action_size)), key, example_observations(spec))
+
+
+def critics(key: Array, spec: Spec, config: NetworkSettings, members: int = 2, **options: Any) -> Network:
+    """`critics(observations, actions)` has shape (members, ...)."""
+    if spec.discrete:
+        module = Ensemble(PerAction(torso(config, **options), spec.action_size), members)
+        return Network.create(module, key, example_observations(spec))
+    module = Ensemble(Scalar(torso(config, **options)), members)
+    return Network.create(module, key, example_observations(spec), jnp.zeros((1, spec.action_size)))
+
+
+def first_member(ensemble: Network) -> Network:
+    """An ensemble's first network alone, so that the others cost nothing."""
+    return Network(ensemble.module.member, jax.tree.map(lambda stacked: stacked[0], ensemble.params["member"]))
+
+
+def value(key: Array, spec: Spec, config: NetworkSettings, **options: Any) -> Network:
+    """`value(observations)` is V(s)."""
+    return Network.create(Scalar(torso(config, **options)), key, example_observations(spec))

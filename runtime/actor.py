@@ -1,0 +1,149 @@
+"""One compiled step from raw observations to raw actions: codec, frame stack, algorithm and acting mode."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from offrl.algos.interface import Algorithm, Inputs
+from offrl.data.codec import Codec
+from offrl.runtime.blueprint import Blueprint
+
+
+class Seen(NamedTuple):
+    """Raw inputs with a batch axis."""
+
+    parts: dict[str, Any]
+    last_rewards: Any
+    masks: Any
+    first: Any  # True in the rows that start an episode
+
+
+class Memory(NamedTuple):
+    frames: dict[str, Any]  # the observations before this one; empty without a frame stack
+    carry: Any
+
+
+class Actor:
+    """Acting parameters on the device. Actors of the same shape share their compiled functions."""
+
+    def __init__(self, blueprint: Blueprint, params: Any):
+        self.blueprint, self.params = blueprint, params
+        # Flattened once, because walking the modules would cost more than the step itself.
+        leaves, self._structure = jax.tree.flatten((params, blueprint.config, blueprint.codec))
+        self._leaves = jax.device_put(leaves)
+        self._functions: dict[tuple[Any, ...], Callable[..., Any]] = {}
+
+    def initial_memory(self, batch_size: int) -> Memory:
+        codec, history = self.blueprint.codec, self.blueprint.codec.frame_stack - 1
+        frames = {f.name: np.zeros((batch_size, history, *f.shape), f.dtype) for f in codec.fields if history}
+        return Memory(frames, self.blueprint.algorithm.init_carry(self.params, batch_size, self.blueprint.config))
+
+    def step(
+        self, memory: Memory, seen: Seen, seed: np.ndarray, sample: bool, epsilon: float, with_probability: bool
+    ) -> tuple[np.ndarray, np.ndarray | None, Memory]:
+        """Actions as indices or flat rows, their probabilities if asked for and known, and the next memory."""
+        step = self._compiled(_step, sample, epsilon > 0, with_probability)
+        actions, log_probs, memory = step(self._leaves, memory, seen, seed, np.float32(epsilon))
+        return np.array(actions), None if log_probs is None else np.exp(np.asarray(log_probs, np.float64)), memory
+
+    def log_prob(self, memory: Memory, seen: Seen, actions: np.ndarray) -> np.ndarray:
+        return np.array(self._compiled(_log_prob)(self._leaves, memory, seen, actions))
+
+    def q_values(self, memory: Memory, seen: Seen) -> np.ndarray:
+        return np.array(self._compiled(_q_values)(self._leaves, memory, seen))
+
+    def _compiled(self, *variant: Any) -> Callable[..., Any]:
+        if variant not in self._functions:
+            self._functions[variant] = _compile(self.blueprint.algorithm, self._structure, *variant)
+        return self._functions[variant]
+
+
+def actor_factory(blueprint: Blueprint, settings: list[dict[str, Any]]) -> Callable[[list[Any]], list[Actor]]:
+    """From the members' states to their actors, which act in float32 whatever precision trained them."""
+    exact, shapes = blueprint.for_acting()
+    structure, blueprints = jax.tree.structure(shapes), [exact.with_settings(swept) for swept in settings]
+
+    def actors(states: list[Any]) -> list[Actor]:
+        leaves = [jax.tree.leaves(blueprint.algorithm.acting_params(state)) for state in states]
+        return [Actor(each, structure.unflatten(own)) for each, own in zip(blueprints, leaves, strict=True)]
+
+    return actors
+
+
+class _Context(NamedTuple):
+    algorithm: Algorithm
+    params: Any
+    config: Any
+    codec: Codec
+    memory: Memory  # with this observation's frames, and reset where an episode starts
+    inputs: Inputs
+
+
+@functools.lru_cache(maxsize=64)
+def _compile(algorithm: Algorithm, structure: Any, function: Callable[..., Any], *switches: bool) -> Callable[..., Any]:
+    def compiled(leaves: list[Array], memory: Memory, seen: Seen, *arguments: Any) -> Any:
+        params, config, codec = jax.tree.unflatten(structure, leaves)
+
+        def restart(fresh: Array, kept: Array) -> Array:
+            return jnp.where(seen.first.reshape(-1, *[1] * (kept.ndim - 1)), fresh, kept)
+
+        frames = {name: part[:, None] for name, part in seen.parts.items()}
+        for name, earlier in memory.frames.items():
+            frames[name] = jnp.concatenate([restart(frames[name], earlier), frames[name]], 1)
+        carry = jax.tree.map(restart, algorithm.init_carry(params, len(seen.first), config), memory.carry)
+        memory = Memory({name: frames[name][:, 1:] for name in memory.frames}, carry)
+        last_rewards = jnp.where(seen.first, 0, codec.encode_rewards(seen.last_rewards))
+        inputs = Inputs(codec.encode_observations(frames), last_rewards, seen.masks)
+        # Accelerators would otherwise round the products' operands, and act unlike the CPU.
+        with jax.default_matmul_precision("float32"):
+            return function(_Context(algorithm, params, config, codec, memory, inputs), *arguments, *switches)
+
+    return jax.jit(compiled)
+
+
+def _step(
+    context: _Context, seed: Array, epsilon: Array, sample: bool, explore: bool, with_probability: bool
+) -> tuple[Array, Array | None, Memory]:
+    algorithm, params, config, codec, memory, inputs = context
+    act_key, coin_key, uniform_key = jax.random.split(jax.random.wrap_key_data(seed, impl="threefry2x32"), 3)
+    chosen, carry = algorithm.act(params, memory.carry, inputs.replace(sample=sample), act_key, config)
+    actions = chosen = chosen if codec.discrete else chosen.clip(-1, 1)
+    if explore:
+        uniform, uniform_log_probs = _uniform(uniform_key, chosen, inputs.action_masks, codec)
+        coins = jax.random.uniform(coin_key, chosen.shape[:1] + (1,) * (chosen.ndim - 1))
+        actions = jnp.where(coins < epsilon, uniform, chosen)
+
+    log_probs = None
+    if with_probability and not sample:
+        log_probs = jnp.log((actions == chosen).reshape(len(actions), -1).all(-1).astype(jnp.float32))
+    elif with_probability and algorithm.log_prob is not None:
+        log_probs = codec.decode_log_density(algorithm.log_prob(params, memory.carry, inputs, actions, config), actions)
+    if explore and log_probs is not None:
+        log_probs = jnp.logaddexp(jnp.log1p(-epsilon) + log_probs, jnp.log(epsilon) + uniform_log_probs)
+    return codec.decode_actions(actions), log_probs, Memory(memory.frames, carry)
+
+
+def _uniform(key: Array, like: Array, masks: Array | None, codec: Codec) -> tuple[Array, Array]:
+    if codec.discrete:
+        allowed = jnp.ones((len(like), codec.actions.size), bool) if masks is None else masks
+        return jax.random.categorical(key, jnp.where(allowed, 0, -jnp.inf)), -jnp.log(allowed.sum(-1))
+    actions = jax.random.uniform(key, like.shape, minval=-1)
+    return actions, codec.decode_log_density(jnp.float32(-like.shape[-1] * np.log(2)), actions)
+
+
+def _log_prob(context: _Context, raw_actions: Array) -> Array:
+    algorithm, params, config, codec, memory, inputs = context
+    assert algorithm.log_prob is not None
+    actions = codec.encode_actions(raw_actions)
+    return codec.decode_log_density(algorithm.log_prob(params, memory.carry, inputs, actions, config), actions)
+
+
+def _q_values(context: _Context) -> Array:
+    algorithm, params, config, codec, memory, inputs = context
+    assert algorithm.q_values is not None
+    return algorithm.q_values(params, memory.carry, inputs, config) / codec.reward_factor

@@ -1,0 +1,106 @@
+"""Gathers each member's fresh experience between rounds, and reads it back as a dataset."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from offrl.data import Batch, Dataset
+from offrl.data.actions import DiscreteActions
+from offrl.data.codec import Codec
+from offrl.data.sampling import Collection
+from offrl.data.table import Table
+from offrl.envs.pool import EnvPool, EnvSource
+from offrl.runtime.actor import Actor
+from offrl.runtime.rollouts import Driver, Step, stack_views
+
+EPISODE_STREAM, NOISE_STREAM = 2, 3
+PROBABILITY = "action_probability"
+
+
+class Collector:
+    """One member's environments. Their episodes run on from round to round."""
+
+    def __init__(self, env: EnvSource, collection: Collection, actor: Actor, seed: int):
+        self._collection, self._codec = collection, actor.blueprint.codec
+        self.driver = Driver(EnvPool(env, collection.envs, [seed, EPISODE_STREAM]), actor, [seed, NOISE_STREAM])
+
+    def example(self) -> Batch:
+        """A segment of the right shapes, made without stepping anything."""
+        lane, shape = self.driver.pool.lanes[0], (self._collection.steps, self._collection.envs)
+        parts, masks = stack_views([lane.view] * (shape[0] * shape[1]), self._codec, lane.env.action_space)
+        parts = {name: part.reshape(*shape, *part.shape[1:]) for name, part in parts.items()}
+        masks = None if masks is None else masks.reshape(*shape, -1)
+        zeros = np.zeros(shape, np.float32)
+        actions = zeros.astype(np.int32) if self._codec.discrete else np.zeros((*shape, self._codec.actions.size), "f")
+        return Batch(parts, actions, zeros, parts, zeros > 0, None, masks, masks, None, {PROBABILITY: zeros})
+
+    def gather(self, actor: Actor, step: int | None) -> tuple[Batch, np.ndarray]:
+        """A raw segment of shape (time, envs) and its positions in their episodes. Without a step, act at random."""
+        first, last = self._collection.epsilon
+        epsilon = 1.0 if step is None else float(np.interp(step, (0, self._collection.epsilon_updates), (first, last)))
+        steps = [step for _ in range(self._collection.steps) for step in self.driver.step(actor, True, epsilon, True)]
+        return self._segment(steps)
+
+    def trace(self) -> dict[str, Any]:
+        return {"clock": self.driver.clock, **self.driver.pool.trace()}
+
+    def replay(self, trace: dict[str, Any], memory: Any) -> None:
+        self.driver.pool.replay(trace)
+        self.driver.clock, self.driver.memory = trace["clock"], memory
+
+    def close(self) -> None:
+        self.driver.pool.close()
+
+    def _segment(self, steps: Sequence[Step]) -> tuple[Batch, np.ndarray]:
+        def shaped(column: Any, dtype: Any = None) -> Any:
+            if isinstance(column, dict):
+                return {name: shaped(part) for name, part in column.items()}
+            return None if column is None else np.asarray(column, dtype).reshape(*shape, *np.shape(column)[1:])
+
+        shape, space = (self._collection.steps, self._collection.envs), self.driver.pool.lanes[0].env.action_space
+        outcomes = [step.outcome for step in steps]
+        before, masks = stack_views([outcome.before for outcome in outcomes], self._codec, space)
+        after, next_masks = stack_views([outcome.after for outcome in outcomes], self._codec, space)
+        segment = Batch(
+            observations=shaped(before),
+            actions=shaped(self._codec.host_actions(np.array([step.action for step in steps]))),
+            rewards=shaped([outcome.reward for outcome in outcomes], np.float32),
+            next_observations=shaped(after),
+            terminals=shaped([outcome.terminal for outcome in outcomes]),
+            action_masks=shaped(masks),
+            next_action_masks=shaped(next_masks),
+            extras={PROBABILITY: shaped([step.probability or 0 for step in steps], np.float32)},
+        )
+        return segment, shaped([outcome.position for outcome in outcomes], np.int32)
+
+
+def replay_dataset(buffer: Table, codec: Codec, name: str) -> Dataset:
+    """A host copy of a fresh-experience buffer as episodes in the order they began. Open ones count as cut."""
+    by_age = (buffer.head - buffer.size + np.arange(buffer.size)) % buffer.capacity
+    ages = np.arange(buffer.size).reshape(-1, buffer.lanes)
+    begins = buffer.positions[by_age].reshape(ages.shape) == 0
+    begins[0] = True
+    episodes = np.maximum.accumulate(np.where(begins, ages, 0), 0).ravel()
+    order = np.argsort(episodes, kind="stable")
+    rows, successors = by_age[order], buffer.successors[by_age[order]]
+    space, probabilities = codec.actions, buffer.extras[PROBABILITY][rows]
+    actions: dict[str, Any] = (
+        {"action_labels": space.labels}
+        if isinstance(space, DiscreteActions)
+        else {"action_bounds": (space.low, space.high)}
+    )
+    return Dataset.from_arrays(
+        {part: values[rows] for part, values in buffer.observations.items()},
+        codec.host_labels(buffer.actions[rows]),
+        buffer.rewards[rows],
+        buffer.terminals[rows],
+        np.diff(episodes[order], append=-1) != 0,
+        {part: values[successors] for part, values in buffer.observations.items()},
+        probabilities if probabilities.all() else None,
+        action_masks=None if buffer.masks is None else buffer.masks[rows],
+        next_action_masks=None if buffer.masks is None else buffer.masks[successors],
+        observation_categories={field.name: field.states for field in codec.fields if field.kind == "category"},
+        name=name,
+        **actions,
+    )

@@ -1,0 +1,135 @@
+"""Checks what a user asked to train, before anything compiles or is written."""
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from offrl.algos import registry
+from offrl.data import Dataset
+from offrl.data.actions import DiscreteActions
+from offrl.data.arguments import whole_number
+from offrl.data.codec import Codec
+from offrl.data.errors import OffrlError
+from offrl.data.fields import describe_fields
+from offrl.data.gym_spaces import action_options, with_environment_bounds
+from offrl.data.sampling import FRESH, LOG, Sampling
+from offrl.envs.pool import EnvSource, make_env
+from offrl.runtime.blueprint import Blueprint
+from offrl.runtime.fit import check_fit
+from offrl.runtime.members import Member, make_members
+from offrl.runtime.rollouts import collect
+from offrl.runtime.source_hash import source_hash
+
+CODEC_SETTINGS = ("frame_stack", "observation_scaling", "reward_scaling", "reward_scale", "reward_shift")
+DEFAULT_BATCH_SIZE = 256
+# Without a log, a few random episodes show the shapes and the size of the rewards.
+PROBE_EPISODES = 10
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """All that decides what a run learns."""
+
+    blueprint: Blueprint
+    data: Dataset
+    logged: bool  # False if `data` is only a few random episodes of the environment
+    sampling: Sampling
+    members: list[Member]
+    steps: int
+    env: EnvSource | None
+    preset: str | None
+    notes: list[str]
+
+    @property
+    def batch_size(self) -> int:
+        return int(getattr(self.blueprint.config, "batch_size", DEFAULT_BATCH_SIZE))
+
+    @functools.cached_property
+    def source_hash(self) -> str:
+        return source_hash(self.blueprint.algorithm)
+
+    def description(self) -> dict[str, Any]:
+        """The content of config.json."""
+        blueprint = self.blueprint.to_json()
+        env = self.env if self.env is None or isinstance(self.env, str) else "a factory"
+        return {
+            "dataset": self.data.name if self.logged else None,
+            "data_hash": self.data.hash,
+            "source_hash": self.source_hash,
+            "preset": self.preset,
+            "steps": self.steps,
+            "round_updates": self.sampling.round_updates,
+            "members": [{"seed": member.seed, "settings": member.settings} for member in self.members],
+            "env": env,
+            "collected_in": env if self.sampling.uses(FRESH) else None,
+            "actions": {key: value for key, value in blueprint["codec"]["actions"].items() if key != "origin"},
+            **blueprint,
+        }
+
+
+def make_job(
+    algo: Any,
+    data: Dataset | None,
+    *,
+    steps: int,
+    seeds: int | Sequence[int],
+    seed: int,
+    preset: str | None,
+    settings: Any,
+    sweep: Mapping[str, Any] | None,
+    env: EnvSource | None,
+    round_updates: int | None,
+) -> Job:
+    logged = data is not None
+    if data is None:
+        if env is None:
+            raise OffrlError("There is nothing to learn from; give a dataset, or an env for an online algorithm.")
+        data = collect("random", env, PROBE_EPISODES)
+    env = data.env if env is None else env
+    algorithm, steps = registry.resolve(algo, data.action_space.kind), whole_number("steps", steps)
+    config = registry.make_config(algorithm, preset, settings, steps)
+    members = make_members(config, seeds, seed, sweep)
+
+    sampling = algorithm.sampling(config)
+    if round_updates is not None:
+        sampling = dataclasses.replace(sampling, round_updates=whole_number("round_updates", round_updates))
+    if sampling.unit == "episodes" and sampling.length is None:
+        sampling = dataclasses.replace(sampling, length=int(data.episode_lengths.max()))
+    _check_sources(algorithm.name, sampling, data if logged else None, env)
+    if env is not None:
+        data = _fitted_to(env, data, collects=sampling.uses(FRESH))
+
+    scaling = {name: getattr(config, name) for name in CODEC_SETTINGS if hasattr(config, name)}
+    # Random episodes say little about the states that a trained policy visits.
+    codec, notes = Codec.fit(data, **scaling | ({} if logged else {"observation_scaling": "none"}))
+    blueprint = Blueprint(algorithm, config, codec.spec(data), codec)
+    return Job(blueprint, data, logged, sampling, members, steps, env, preset, [*data.notes, *notes] if logged else [])
+
+
+def _check_sources(name: str, sampling: Sampling, data: Dataset | None, env: EnvSource | None) -> None:
+    if sampling.uses(FRESH) and env is None:
+        raise OffrlError(f"{name} gathers its own experience; give it an env.")
+    if data is None:
+        if sampling.uses(LOG) or not sampling.uses(FRESH):
+            raise OffrlError(f"{name} learns from a log; give it a dataset.")
+        return
+    if sampling.needs_rewards and data.rewards is None:
+        raise OffrlError(f"{name} needs rewards, and {data.name} has none; add them, or clone the log with bc.")
+    usable = {"transitions": data.has_successor, "sarsa": data.store.continues}.get(sampling.unit)
+    if usable is not None and not (usable | data.terminals).any():
+        raise OffrlError(
+            f"No step of {data.name} terminates or is followed by another, so {name} has nothing to learn from; "
+            "mark one-step decisions as terminal."
+        )
+
+
+def _fitted_to(env: EnvSource, data: Dataset, collects: bool) -> Dataset:
+    with contextlib.closing(make_env(env)) as instance:
+        check_fit(instance, describe_fields(data), data.action_space)
+        space = instance.action_space
+    if collects and (labels := action_options(space).get("action_labels")) and len(labels) > data.action_space.size:
+        # A learner that explores needs the actions that the log never tried.
+        return dataclasses.replace(data, action_space=DiscreteActions(tuple(labels), "environment"))
+    return with_environment_bounds(data, space)

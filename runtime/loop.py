@@ -1,0 +1,138 @@
+"""The one training loop. Logging, evaluation and saving happen between rounds and never move their boundaries."""
+
+import contextlib
+import dataclasses
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from offrl.algos.interface import Metrics
+from offrl.runtime.history import History
+from offrl.runtime.interrupts import deferred_interrupts
+from offrl.runtime.job import Job
+from offrl.runtime.logs import Log
+from offrl.runtime.policy import Policy
+from offrl.runtime.population import Population
+from offrl.runtime.progress import Progress
+from offrl.runtime.rollouts import evaluate
+
+# However rare the checkpoints are in steps, a kill costs little more than this.
+CHECKPOINT_SECONDS = 300
+
+
+@dataclasses.dataclass(frozen=True)
+class Schedule:
+    """In steps. Each event falls on the first round boundary at or after a multiple."""
+
+    log_every: int
+    eval_every: int
+    checkpoint_every: int
+    episodes: int
+
+
+class Loop:
+    def __init__(self, job: Job, population: Population, schedule: Schedule, checkpoint_folder: Path | None):
+        self._job, self._population, self._schedule, self._folder = job, population, schedule, checkpoint_folder
+        self.history = History(job.blueprint, list(job.members))
+        self.seconds = dict.fromkeys(("first_round", "later_rounds", "evaluation"), 0.0)
+        self.later_steps = 0
+        self.interrupted = False
+        self.episode_returns: list[np.ndarray] | None = None  # of the latest step, if it was evaluated
+        self._saved_at = time.monotonic()
+        if checkpoint_folder is not None:
+            self._resume(checkpoint_folder)
+
+    @property
+    def finished(self) -> bool:
+        stopped = all(member.stopped_at is not None for member in self.history.members)
+        return self._population.step >= self._job.steps or stopped
+
+    def run(self, logs: list[Log], progress: Progress) -> None:
+        population, job, in_flight = self._population, self._job, None
+        with deferred_interrupts() as interrupt:
+            while not (self.finished or self.interrupted):
+                start, first = population.step, in_flight is None
+                with self._timed("first_round" if first else "later_rounds"):
+                    metrics = population.advance(min(job.sampling.round_updates, job.steps - start))
+                    # Waiting for the round before keeps the devices busy while the host does its part.
+                    jax.block_until_ready(metrics if first else in_flight)
+                    in_flight, self.episode_returns = metrics, None
+                    self.later_steps += 0 if first else population.step - start
+                    self.interrupted = interrupt.is_set() and population.step < job.steps
+                    self._between_rounds(start, metrics, logs, progress)
+                progress.move_to(population.step)
+        if self.finished and self.episode_returns is None:
+            self._evaluate()
+
+    def _between_rounds(self, start: int, metrics: Metrics, logs: list[Log], progress: Progress) -> None:
+        step, schedule = self._population.step, self._schedule
+
+        def due(every: int) -> bool:
+            return step // every > start // every
+
+        evaluates = self._job.env is not None and due(schedule.eval_every) and not self.interrupted
+        saves = self._folder is not None and due(schedule.checkpoint_every)
+        if not (due(schedule.log_every) or evaluates or saves or self.finished or self.interrupted):
+            return
+        values, stopped_at = self._population.read(metrics)
+        self.history.note_stops(stopped_at)
+        try:
+            if evaluates or self.finished:
+                self._evaluate()
+        except KeyboardInterrupt:
+            self.interrupted = True
+        except Exception:
+            # An environment that crashes must not take the training with it.
+            self._save()
+            raise
+        rows = self.history.add(step, values, self.episode_returns)
+        for log in logs:
+            log.write(rows)
+        progress.show(self.history.latest())
+        if saves or self.finished or self.interrupted or time.monotonic() - self._saved_at > CHECKPOINT_SECONDS:
+            self._save()
+
+    def _evaluate(self) -> None:
+        if (env := self._job.env) is not None:
+            with self._timed("evaluation"):
+                pairs = zip(self._population.actors(), self._job.members, strict=True)
+                episodes = self._schedule.episodes
+                self.episode_returns = [evaluate(Policy(actor), env, episodes, member.seed) for actor, member in pairs]
+
+    @contextlib.contextmanager
+    def _timed(self, phase: str) -> Iterator[None]:
+        """Adds the time spent to `phase`, less what nested phases took."""
+        start, counted = time.perf_counter(), sum(self.seconds.values())
+        yield
+        self.seconds[phase] += time.perf_counter() - start - (sum(self.seconds.values()) - counted)
+
+    def _save(self) -> None:
+        if self._folder is None:
+            return
+        from offrl.runtime import checkpoints
+
+        arrays, traces = self._population.snapshot()
+        record: dict[str, Any] = {"traces": traces, "rows": self.history.rows, "alarms": self.history.alarms}
+        # Orbax sorts the keys of JSON objects, and the columns' order is the CSV's.
+        record["columns"] = list(self.history.rows[0]) if self.history.rows else []
+        record |= {"seconds": self.seconds, "later_steps": self.later_steps}
+        checkpoints.save(self._folder, checkpoints.Checkpoint(self._population.step, arrays, record))
+        self._saved_at = time.monotonic()
+
+    def _resume(self, folder: Path) -> None:
+        from offrl.runtime import checkpoints
+
+        if saved := checkpoints.latest(folder):
+            record = saved.record
+            self._population.restore(saved.step, saved.arrays, record["traces"])
+            self.history.rows = [{name: row[name] for name in record["columns"]} for row in record["rows"]]
+            self.history.alarms, self.seconds, self.later_steps = (
+                record["alarms"],
+                record["seconds"],
+                record["later_steps"],
+            )
+            self.history.note_stops(saved.arrays["stopped_at"].tolist())

@@ -1,0 +1,147 @@
+"""A trained policy, in the user's units and labels."""
+
+import os
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from offrl.data import columns
+from offrl.data.actions import ActionSpace, ContinuousActions
+from offrl.data.errors import OffrlError, unknown
+from offrl.runtime import policy_file, trees
+from offrl.runtime.actor import Actor, Memory, Seen
+from offrl.runtime.blueprint import Blueprint
+
+MODES = ("greedy", "sample", "epsilon")
+
+
+class Decision(NamedTuple):
+    """`probability` is a density for sampled continuous actions, and None if the algorithm cannot say."""
+
+    action: Any
+    probability: Any
+
+
+class Policy:
+    """Takes one raw observation or a batch of them. A policy with memory treats each row as its own episode."""
+
+    def __init__(self, actor: Actor, mode: str = "greedy", epsilon: float = 0.0):
+        if mode not in MODES:
+            raise unknown("acting mode", mode, MODES)
+        if not (0 < epsilon <= 1 if mode == "epsilon" else epsilon == 0):
+            raise OffrlError(f"The mode 'epsilon', and no other, takes an epsilon in (0, 1]; got {mode!r}, {epsilon}.")
+        if mode == "epsilon" and not actor.blueprint.codec.discrete:
+            raise OffrlError("The mode 'epsilon' is for discrete actions; use 'sample' to explore continuous ones.")
+        self.actor, self.mode, self.epsilon = actor, mode, float(epsilon)
+        self._codec = actor.blueprint.codec
+        self._memory: Memory | None = None
+        self._batch_size = 0
+        # Unseeded, so that two processes that serve one file do not make the same draws.
+        self._rng = np.random.default_rng()
+
+    def __repr__(self) -> str:
+        return f"Policy({self.algorithm}, {self.mode}; {self.action_space})"
+
+    @property
+    def algorithm(self) -> str:
+        return self.actor.blueprint.algorithm.name
+
+    @property
+    def config(self) -> Any:
+        return self.actor.blueprint.config
+
+    @property
+    def params(self) -> Any:
+        return self.actor.params
+
+    @property
+    def action_space(self) -> ActionSpace:
+        return self._codec.actions
+
+    def act(self, observation: Any, *, reward: Any = None, mask: Any = None, sample: bool | None = None) -> Any:
+        """The action. `reward` is the last one received, `mask` the allowed actions; `sample` overrides the mode."""
+        return self._decide(observation, reward, mask, sample, with_probability=False).action
+
+    def decide(self, observation: Any, *, reward: Any = None, mask: Any = None, sample: bool | None = None) -> Decision:
+        """Like `act`, with the probability that this action had of being chosen."""
+        return self._decide(observation, reward, mask, sample, with_probability=True)
+
+    def log_prob(self, observation: Any, action: Any, *, mask: Any = None) -> Any:
+        """The log-probability, or log-density in the user's units, of `action` in the sampled mode."""
+        if self.actor.blueprint.algorithm.log_prob is None:
+            raise OffrlError(f"{self.algorithm} has no distribution over actions; train one that has, such as iql.")
+        memory, seen, batched = self._see(observation, None, mask)
+        given, space = np.asarray(action if batched else [action]), self.action_space
+        if given.size != len(seen.first) * (space.size if isinstance(space, ContinuousActions) else 1):
+            raise OffrlError(f"The action has shape {np.shape(action)}; give one ({space}) for each observation.")
+        actions = self._codec.host_actions(given.reshape(len(seen.first), -1) if given.ndim > 1 else given)
+        log_probs = self.actor.log_prob(memory, seen, actions.reshape(-1) if self._codec.discrete else actions)
+        if isinstance(space, ContinuousActions):
+            log_probs[space.outside(actions).any(-1)] = -np.inf
+        return log_probs if batched else log_probs[0]
+
+    def q_values(self, observation: Any) -> np.ndarray:
+        """Each discrete action's estimated value in the log's reward units, any `reward_shift` included."""
+        if self.actor.blueprint.algorithm.q_values is None:
+            raise OffrlError(f"A policy of {self.algorithm} holds no Q-values; its run's states have the critics.")
+        memory, seen, batched = self._see(observation, None, None)
+        values = self.actor.q_values(memory, seen)
+        return values if batched else values[0]
+
+    def reset(self, seed: int | None = None) -> None:
+        """Forgets the episode so far. A `seed` makes the following draws repeatable."""
+        self._memory = None
+        if seed is not None:
+            self._rng = np.random.default_rng(seed)
+
+    def with_mode(self, mode: str, epsilon: float = 0.0) -> "Policy":
+        """The same parameters acting "greedy", by "sample", or greedily but at random with chance "epsilon"."""
+        return Policy(self.actor, mode, epsilon)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes a folder of JSON and arrays, which needs nothing else to act."""
+        description = {"mode": self.mode, "epsilon": self.epsilon, **self.actor.blueprint.to_json()}
+        policy_file.write(path, description, trees.to_arrays(self.params))
+
+    def _decide(
+        self, observation: Any, reward: Any, mask: Any, sample: bool | None, with_probability: bool
+    ) -> Decision:
+        memory, seen, batched = self._see(observation, reward, mask)
+        epsilon = 0.0 if sample is False else self.epsilon
+        sampled = self.mode != "epsilon" and (self.mode == "sample" if sample is None else sample)
+        seed = self._rng.bit_generator.random_raw(1).view(np.uint32)
+        actions, probabilities, memory = self.actor.step(memory, seen, seed, sampled, epsilon, with_probability)
+        if jax.tree.leaves(memory):
+            self._memory, self._batch_size = memory, len(actions)
+        actions = self._codec.host_labels(actions)
+        if batched:
+            return Decision(actions, probabilities)
+        action = actions[0].item() if self._codec.discrete else actions[0]
+        return Decision(action, None if probabilities is None else float(probabilities[0]))
+
+    def _see(self, observation: Any, reward: Any, mask: Any) -> tuple[Memory, Seen, bool]:
+        parts, batched = self._codec.host_observations(observation)
+        rows = len(next(iter(parts.values())))
+        if self._memory is not None and rows != self._batch_size:
+            raise OffrlError(f"The policy remembers {self._batch_size} episodes but got {rows}; call reset() first.")
+        rewards = np.zeros(rows, np.float32)
+        if reward is not None:
+            rewards = columns.per_step(np.full(rows, reward) if np.ndim(reward) == 0 else reward, "rewards", rows)
+        seen = Seen(parts, rewards, self._checked_masks(mask, rows), np.full(rows, self._memory is None))
+        return self._memory or self.actor.initial_memory(rows), seen, batched
+
+    def _checked_masks(self, mask: Any, rows: int) -> np.ndarray | None:
+        if mask is None:
+            return None
+        masks, size = columns.as_flags(np.atleast_2d(mask), "mask"), self.action_space.size
+        if not self._codec.discrete or masks.shape not in ((1, size), (rows, size)) or not masks.any(-1).all():
+            raise OffrlError(f"A mask needs a flag for each discrete action, at least one set ({self.action_space}).")
+        return np.broadcast_to(masks, (rows, size))
+
+
+def load_policy(path: str | os.PathLike[str], algo: Any = None) -> Policy:
+    """Opens a saved policy without running any code from it. `algo` is the module or file of a user's algorithm."""
+    description, arrays = policy_file.read(path)
+    blueprint, shapes = Blueprint.from_json(description, algo).for_acting()
+    return Policy(Actor(blueprint, trees.from_arrays(shapes, arrays)), description["mode"], description["epsilon"])

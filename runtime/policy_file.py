@@ -1,0 +1,53 @@
+"""The policy format: a folder with policy.json and one .npz of parameters.
+
+The arrays' file is named by its content and policy.json is replaced last, so an interrupted save leaves the
+previous policy whole.
+"""
+
+import io
+import os
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from offrl.data.errors import OffrlError
+from offrl.runtime import files, trees
+
+FORMAT = 1
+DESCRIPTION = "policy.json"
+REQUIRED = {"arrays", "mode", "epsilon", "algorithm", "builtin", "config", "spec", "codec"}
+
+
+def _arrays_path(folder: Path, digest: str) -> Path:
+    return folder / f"params-{digest[:16]}.npz"
+
+
+def write(path: str | os.PathLike[str], description: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
+    folder = Path(path).expanduser()
+    if folder.is_file():
+        raise OffrlError(f"{folder} is a file, and a policy is a folder; choose another path.")
+    folder.mkdir(parents=True, exist_ok=True)
+    digest, archive = trees.digest(arrays), io.BytesIO()
+    np.savez(archive, **arrays)  # type: ignore[arg-type]
+    files.write_bytes(_arrays_path(folder, digest), archive.getvalue())
+    files.write_json(folder / DESCRIPTION, {"format": FORMAT, "arrays": digest, **description})
+    for stale in set(folder.glob(_arrays_path(folder, "?" * 16).name)) - {_arrays_path(folder, digest)}:
+        stale.unlink()
+
+
+def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    folder = Path(path).expanduser()
+    if (folder / "policies").is_dir() and not (folder / DESCRIPTION).exists():
+        raise OffrlError(f"{folder} is a run; give one of its policies, such as {folder / 'policies' / '0'}.")
+    description = files.read_versioned(folder / DESCRIPTION, "policy", FORMAT)
+    try:
+        with _arrays_path(folder, description["arrays"]).open("rb") as file:
+            arrays = dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
+        whole = description.keys() >= REQUIRED and trees.digest(arrays) == description["arrays"]
+    except (FileNotFoundError, EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile):
+        whole = False
+    if not whole:
+        raise OffrlError(f"The policy in {folder} is incomplete or damaged; copy the whole folder again.")
+    return description, arrays

@@ -1,0 +1,40 @@
+"""A bar in terminals and notebooks, and a plain line now and then in log files."""
+
+import sys
+import time
+import warnings
+
+from tqdm import TqdmWarning
+
+LINE_SECONDS = 30
+
+
+class Progress:
+    def __init__(self, label: str, step: int, total: int, enabled: bool):
+        self._label, self._total, self._enabled = label, total, enabled and step < total
+        self._status, self._bar = "", None
+        self._last_line = (time.monotonic(), step)
+        if self._enabled and (sys.stderr.isatty() or "ipykernel" in sys.modules):
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", TqdmWarning)  # without ipywidgets, the text bar will do
+                from tqdm.auto import tqdm
+
+            self._bar = tqdm(desc=label, initial=step, total=total, unit="step", dynamic_ncols=True)
+
+    def show(self, values: dict[str, float]) -> None:
+        self._status = ", ".join(f"{name} {value:.4g}" for name, value in values.items())
+        if self._bar is not None:
+            self._bar.set_postfix_str(self._status, refresh=False)
+
+    def move_to(self, step: int) -> None:
+        now, (then, earlier) = time.monotonic(), self._last_line
+        if self._bar is not None:
+            self._bar.update(step - self._bar.n)
+        elif self._enabled and step > earlier and (now - then >= LINE_SECONDS or step == self._total):
+            rate = (step - earlier) / (now - then)
+            print(f"{self._label}: step {step:,}/{self._total:,}, {rate:,.0f} steps/s; {self._status}", file=sys.stderr)
+            self._last_line = now, step
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()

@@ -1,0 +1,67 @@
+"""The record of a run that result.json holds: scores, and all that it takes to reproduce them."""
+
+import contextlib
+import dataclasses
+import importlib.metadata
+import itertools
+import os
+import platform
+from typing import Any
+
+import jax
+
+from offrl.runtime import workdir
+from offrl.runtime.job import Job
+from offrl.runtime.loop import Loop
+from offrl.runtime.scores import Score
+
+PACKAGES = ("offrl", "jax", "jaxlib", "flax", "optax", "distrax", "numpy", "gymnasium", "mujoco")
+DESCRIBED = ("algorithm", "dataset", "data_hash", "source_hash", "env", "preset", "steps", "config")
+
+
+def versions() -> dict[str, str]:
+    found = {"python": platform.python_version()}
+    for name in PACKAGES:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            found[name] = importlib.metadata.version(name)
+    return found
+
+
+def hardware() -> dict[str, Any]:
+    devices = [device.device_kind for device in jax.local_devices()]
+    return {"devices": devices, "machine": platform.machine(), "cores": os.cpu_count()}
+
+
+def make_result(
+    job: Job, loop: Loop, step: int, references: tuple[float, float] | None, setup_seconds: float
+) -> dict[str, Any]:
+    description, members = job.description(), loop.history.members
+    returns, scores = None, []
+    if loop.episode_returns is not None:
+        returns = [float(episodes.mean()) for episodes in loop.episode_returns]
+        for settings, pairs in itertools.groupby(zip(members, returns, strict=True), lambda pair: pair[0].settings):
+            scores.append(
+                {"settings": settings, **dataclasses.asdict(Score.of([value for _, value in pairs], references))}
+            )
+    steady = loop.seconds["later_rounds"]
+    return {
+        "format": workdir.FORMAT,
+        **{key: description[key] for key in DESCRIBED},
+        "step": step,
+        "interrupted": loop.interrupted,
+        "checkpoint": "last",
+        "members": [dataclasses.asdict(member) for member in members],
+        "returns": returns,
+        "episode_returns": loop.episode_returns and [episodes.tolist() for episodes in loop.episode_returns],
+        "scores": scores,
+        "reference_scores": references,
+        "log_mean_return": float(job.data.returns.mean()) if job.logged and job.data.rewards is not None else None,
+        "notes": [*job.notes, *loop.history.alarms.values()],
+        "versions": versions(),
+        "hardware": hardware(),
+        "timings": {
+            "setup_seconds": setup_seconds,
+            **{f"{phase}_seconds": seconds for phase, seconds in loop.seconds.items()},
+            "updates_per_second": len(members) * loop.later_steps / steady if steady else None,
+        },
+    }

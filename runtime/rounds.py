@@ -1,0 +1,115 @@
+"""The compiled round: an optional `refresh`, then a block of sampled updates, for every member."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from offrl.algos.interface import Algorithm, Metrics
+from offrl.data import buffer
+from offrl.data.sampling import FRESH, LOG, Sampling, sample
+from offrl.data.table import Table
+from offrl.runtime.layout import EACH, SHARED, Layout
+
+INIT_STREAM, SAMPLE_STREAM, UPDATE_STREAM, REFRESH_STREAM, PREPARE_STREAM = range(5)
+RUNNING = -1
+# Batches are gathered this far ahead: within a CPU's cache, and a whole round of them on an accelerator.
+GATHER_BYTES = {"cpu": 2**21}
+ACCELERATOR_GATHER_BYTES = 2**28
+
+
+class Slots(NamedTuple):
+    """All that changes in a round, stacked over members."""
+
+    states: Any
+    buffers: dict[str, Table]
+    stopped_at: Any  # RUNNING, or the step of the state that was kept
+
+
+class Shared(NamedTuple):
+    log: Table
+    prepared: dict[str, Any]
+
+
+def key_for(seed: Any, stream: int, step: Any = 0) -> Array:
+    """Every random number derives from these three, so nothing else can change what is learned."""
+    return jax.random.fold_in(jax.random.fold_in(jax.random.key(seed), stream), step)
+
+
+def refresh_member(
+    algorithm: Algorithm, shared: Shared, step: Any, state: Any, buffers: dict[str, Table], config: Any, seed: Any
+) -> tuple[Any, Any]:
+    assert algorithm.refresh is not None
+    key = key_for(seed, REFRESH_STREAM, step)
+    return algorithm.refresh(state, {LOG: shared.log, **buffers}, shared.prepared, key, config)
+
+
+@functools.lru_cache(maxsize=16)
+def compile_round(
+    algorithm: Algorithm, source_hash: str, sampling: Sampling, batch_size: int, updates: int, layout: Layout
+) -> Callable[..., tuple[Slots, Metrics]]:
+    """Returns round(slots, configs, seeds, shared, step). `source_hash` keeps edited code out of the cache."""
+
+    def block(shared: Shared, first: Array, state: Any, buffers: dict[str, Table], config: Any, seed: Array) -> Any:
+        def gather(step: Array) -> Any:
+            batch = sample({LOG: shared.log, **buffers}, sampling, batch_size, key_for(seed, SAMPLE_STREAM, step))
+            return batch, key_for(seed, UPDATE_STREAM, step)
+
+        def update(state: Any, inputs: Any) -> tuple[Any, Metrics]:
+            step, (batch, key) = inputs
+            # The shared counter is not vmapped, so a `cond` on it runs one branch.
+            if hasattr(state, "step"):
+                state = (state._replace if isinstance(state, tuple) else state.replace)(step=step)  # type: ignore[attr-defined]
+            return algorithm.update(state, batch, key, config)
+
+        def chunk(state: Any, steps: Array) -> tuple[Any, Metrics]:
+            return jax.lax.scan(update, state, (steps, jax.vmap(gather)(steps)))
+
+        ahead = _gather_ahead(jax.eval_shape(lambda step: gather(step)[0], first), updates, layout)
+        state, metrics = jax.lax.scan(chunk, state, (first + jnp.arange(updates)).reshape(-1, ahead))
+        return state, {name: jnp.mean(values, dtype=jnp.float32) for name, values in metrics.items()}
+
+    def run(slots: Slots, configs: Any, seeds: Array, shared: Shared, step: Array) -> tuple[Slots, Metrics]:
+        alive, states, buffers = slots.stopped_at == RUNNING, slots.states, dict(slots.buffers)
+        if algorithm.refresh is not None:
+            refresh = functools.partial(refresh_member, algorithm, shared, step)
+            states, segments = layout.over_slots(refresh, alive, states, buffers, configs, seeds)
+            for name, segment in segments.items():
+                buffers[name] = jax.vmap(functools.partial(buffer.add, unit=sampling.unit))(buffers[name], segment)
+        states, metrics = layout.over_slots(
+            functools.partial(block, shared, step), alive, states, buffers, configs, seeds
+        )
+        good = alive & jax.vmap(_is_finite)(states, metrics)
+        states = jax.tree.map(lambda new, old: jax.vmap(jnp.where)(good, new, old), states, slots.states)
+        return Slots(states, buffers, jnp.where(alive & ~good, step, slots.stopped_at)), metrics
+
+    return layout.compile(run, EACH, EACH, EACH, SHARED, SHARED)
+
+
+@functools.lru_cache(maxsize=16)
+def compile_store(unit: str, layout: Layout) -> Callable[..., Slots]:
+    """Returns store(slots, segments, positions), which adds the collector's steps to each member's buffer."""
+
+    def store(slots: Slots, segments: Any, positions: Array) -> Slots:
+        fresh = jax.vmap(buffer.add, (0, 0, None, 0))(slots.buffers[FRESH], segments, unit, positions)
+        return slots._replace(buffers=slots.buffers | {FRESH: fresh})
+
+    return layout.compile(store, EACH, EACH, EACH)
+
+
+def _gather_ahead(batch: Any, updates: int, layout: Layout) -> int:
+    size = sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(batch))
+    size *= layout.per_device if layout.vectorised else 1
+    most = max(1, GATHER_BYTES.get(layout.platform, ACCELERATOR_GATHER_BYTES) // size)
+    return max(count for count in range(1, min(most, updates) + 1) if updates % count == 0)
+
+
+def _is_finite(state: Any, metrics: Metrics) -> Array:
+    """A state may hold an infinity on purpose, such as the best loss so far, but never a NaN."""
+    floats = [leaf for leaf in jax.tree.leaves(state) if jnp.issubdtype(leaf.dtype, jnp.floating)]
+    checks = [jnp.isfinite(value) for name, value in metrics.items() if "loss" in name]
+    return jnp.all(jnp.array([*checks, *(~jnp.isnan(leaf).any() for leaf in floats)], bool))

@@ -1,0 +1,114 @@
+"""What training returns, and how a workdir is opened again."""
+
+import dataclasses
+import functools
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from offrl.data import Dataset
+from offrl.data.errors import OffrlError
+from offrl.runtime import files, trees, workdir
+from offrl.runtime.actor import actor_factory
+from offrl.runtime.blueprint import Blueprint
+from offrl.runtime.logs import Row
+from offrl.runtime.members import Member
+from offrl.runtime.policy import Policy
+from offrl.runtime.rounds import RUNNING
+from offrl.runtime.scores import Score
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+
+@dataclasses.dataclass(repr=False)
+class Run:
+    """Lists have one entry per member: seeds vary fastest, then the swept settings. All is of the last checkpoint."""
+
+    policies: list[Policy]
+    members: list[Member]
+    states: list[Any]
+    rows: list[Row]
+    result: dict[str, Any]  # the content of result.json
+    read_replays: Callable[[], list[Dataset]] = list
+
+    def __repr__(self) -> str:
+        head = f"Run({self.result['algorithm']}, members: {len(self.members)}, step {self.step:,}"
+        return f"{head}; return {self.scores[0]})" if len(self.scores) == 1 else f"{head})"
+
+    @property
+    def step(self) -> int:
+        return int(self.result["step"])
+
+    @property
+    def interrupted(self) -> bool:
+        return bool(self.result["interrupted"])
+
+    @property
+    def notes(self) -> list[str]:
+        """What was suspicious in the data or in training."""
+        return list(self.result.get("notes", ()))
+
+    @property
+    def returns(self) -> list[float] | None:
+        """Each member's mean return in the last evaluation, or None if there was none."""
+        return self.result.get("returns")
+
+    @property
+    def scores(self) -> list[Score]:
+        """One score over seeds for each point of the sweep."""
+        references = self.result.get("reference_scores")
+        return [Score.of(point["returns"], references) for point in self.result.get("scores", ())]
+
+    @functools.cached_property
+    def history(self) -> "pd.DataFrame":
+        """A row per member and logged step, with the mean metrics of the round that ended there."""
+        import pandas as pd
+
+        return pd.DataFrame(self.rows).apply(pd.to_numeric)
+
+    @functools.cached_property
+    def replays(self) -> list[Dataset]:
+        """The experience that each member of an online run gathered."""
+        return self.read_replays()
+
+    def plot(self, metrics: list[str] | None = None) -> "Figure":
+        """Learning curves: the mean over seeds, and their range."""
+        from offrl.runtime.plots import learning_curves
+
+        return learning_curves(self.history, self.members, metrics, self.result.get("log_mean_return"))
+
+
+def load_run(path: str | os.PathLike[str], algo: Any = None) -> Run:
+    """Opens a finished or unfinished workdir at its last checkpoint. `algo` is a user's own algorithm."""
+    from offrl.data.readers import read
+    from offrl.runtime import checkpoints
+
+    folder = Path(path).expanduser()
+    description = workdir.read_config(folder)
+    if (saved := checkpoints.latest(folder / workdir.CHECKPOINTS)) is None:
+        raise OffrlError(f"{folder} has no checkpoint yet; train again with the same arguments.")
+    blueprint = Blueprint.from_json(description, algo)
+    members = [
+        Member(member["seed"], member["settings"], None if step == RUNNING else step)
+        for member, step in zip(description["members"], saved.arrays["stopped_at"].tolist(), strict=True)
+    ]
+    template = {"states": trees.stacked_shapes(blueprint.state_shapes(), len(members))}
+    stacked = trees.from_arrays(template, saved.arrays)["states"]
+    states = [trees.member(stacked, index) for index in range(len(members))]
+    result = {**description, "step": saved.step, "interrupted": True}
+    if (folder / workdir.RESULT).exists():
+        finished = files.read_versioned(folder / workdir.RESULT, "run", workdir.FORMAT)
+        result = finished if finished["step"] == saved.step else result
+    return Run(
+        [Policy(actor) for actor in actor_factory(blueprint, [member.settings for member in members])(states)],
+        members,
+        states,
+        [{name: row[name] for name in saved.record["columns"]} for row in saved.record["rows"]],
+        result,
+        lambda: [
+            read(replay) for replay in sorted((folder / workdir.REPLAYS).glob("[0-9]*"), key=lambda p: int(p.name))
+        ],
+    )

@@ -1,0 +1,90 @@
+"""Fingerprints an algorithm's code, so that an edited loss never resumes an old run."""
+
+import functools
+import hashlib
+import inspect
+import sysconfig
+import types
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from offrl.algos.interface import FUNCTIONS, Algorithm
+
+_LIBRARIES = ("<frozen", *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")))
+_CONSTANTS = (bool, int, float, str, bytes, type(None))
+
+
+def source_hash(algorithm: Algorithm) -> str:
+    """Covers the algorithm's functions and all that they name in turn: shared losses, networks, a user's helpers.
+
+    It reads the bytecode that runs, not files, so it sees notebook cells and ignores comments.
+    """
+    roots = tuple(getattr(algorithm.module, name, None) for name in FUNCTIONS)
+    package = str(getattr(algorithm.update, "__module__", "")).partition(".")[0]
+    return hashlib.sha256("\n".join(_Walk(package).tokens(roots)).encode()).hexdigest()
+
+
+class _Walk:
+    def __init__(self, package: str):
+        self._package = package
+        self._seen: dict[int, Any] = {}  # holds the objects, so that no id is used twice
+
+    def tokens(self, value: Any, names: tuple[str, ...] = ()) -> Iterator[str]:
+        """`names` are the attributes that the calling code may read from a module."""
+        if isinstance(value, _CONSTANTS):
+            yield repr(value)
+        elif isinstance(value, np.ndarray | np.generic | jax.Array):
+            yield hashlib.sha256(np.asarray(value).tobytes()).hexdigest()
+        elif isinstance(value, types.ModuleType):
+            for name in names if self._is_own(value.__name__, getattr(value, "__file__", "<frozen")) else ():
+                if name in vars(value):
+                    yield from self.tokens(vars(value)[name], tuple(other for other in names if other != name))
+        elif id(value) not in self._seen:
+            self._seen[id(value)] = value
+            for part in self._parts(value):
+                yield from self.tokens(part)
+            if callable(value) and not isinstance(value, type):
+                yield from self._function_tokens(inspect.unwrap(value))
+
+    def _parts(self, value: Any) -> list[Any]:
+        if isinstance(value, tuple | list | dict):
+            return list(value.values() if isinstance(value, dict) else value)
+        if isinstance(value, functools.partial):
+            return [value.func, value.args, value.keywords]
+        if isinstance(value, type) and self._is_own(value.__module__, _file_of(value)):
+            return [member for name, member in vars(value).items() if name == "__call__" or "__" not in name]
+        return []
+
+    def _function_tokens(self, function: Any) -> Iterator[str]:
+        code = getattr(function, "__code__", None)
+        if code is None or not self._is_own(function.__module__, code.co_filename):
+            return
+        names: tuple[str, ...] = ()
+        for inner in _nested(code):
+            names += inner.co_names
+            literals = [item for item in inner.co_consts if isinstance(item, (*_CONSTANTS, tuple))]
+            yield f"{inner.co_code.hex()} {inner.co_names} {[x for x in literals if x is not function.__doc__]}"
+        enclosed = [cell.cell_contents for cell in function.__closure__ or ()]
+        named = [function.__globals__[name] for name in names if name in function.__globals__]
+        for value in (function.__defaults__, function.__kwdefaults__, *enclosed, *named):
+            yield from self.tokens(value, names)
+
+    def _is_own(self, module: str | None, file: str | None) -> bool:
+        package = (module or "").partition(".")[0]
+        if package == "offrl":
+            return (module or "").startswith(("offrl.algos", "offrl.nets"))
+        return package == self._package or not (file or "").startswith(_LIBRARIES)
+
+
+def _file_of(cls: type) -> str | None:
+    return "<frozen" if cls.__module__ == "builtins" else getattr(inspect.getmodule(cls), "__file__", None)
+
+
+def _nested(code: types.CodeType) -> Iterator[types.CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _nested(constant)

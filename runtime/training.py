@@ -1,0 +1,142 @@
+"""`offrl.train`: checks the request, wires the loop to its logs and its workdir, and returns the run."""
+
+import contextlib
+import math
+import os
+import sys
+import time
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from offrl.data import Dataset
+from offrl.data.arguments import whole_number
+from offrl.data.dataset import checked_references
+from offrl.data.errors import OffrlError, OffrlWarning
+from offrl.envs.pool import EnvSource
+from offrl.runtime import files, logs
+from offrl.runtime import workdir as folders
+from offrl.runtime.job import Job, make_job
+from offrl.runtime.loop import Loop, Schedule
+from offrl.runtime.policy import Policy
+from offrl.runtime.population import Population
+from offrl.runtime.progress import Progress
+from offrl.runtime.result import make_result
+from offrl.runtime.run import Run
+
+
+def train(
+    algo: Any,
+    data: Dataset | None = None,
+    steps: int = 100_000,
+    *,
+    seeds: int | Sequence[int] = 1,
+    seed: int = 0,
+    preset: str | None = None,
+    config: Any = None,
+    sweep: Mapping[str, Sequence[float]] | None = None,
+    env: EnvSource | None = None,
+    workdir: str | os.PathLike[str] | None = None,
+    episodes: int = 20,
+    eval_every: int | None = None,
+    log_every: int | None = None,
+    checkpoint_every: int | None = None,
+    round_updates: int | None = None,
+    reference_scores: tuple[float, float] | None = None,
+    wandb: str | None = None,
+    progress: bool = True,
+) -> Run:
+    """Trains every seed at every point of a sweep as one population. Ctrl-C returns the run so far.
+
+    Args:
+        algo: a name from `offrl algos`, or a module or .py file with an algorithm's functions.
+        data: the log. Algorithms that gather all their own experience need only `env`.
+        steps: updates for each member.
+        seeds: how many seeds, counting from `seed`, or a list of them.
+        preset: named settings for a benchmark. `config`, a dict of settings, wins over it.
+        sweep: values to try for traced settings, such as {"expectile": [0.7, 0.9]}.
+        env: a Gymnasium id or a factory, to evaluate in. Its action bounds replace inferred ones.
+        workdir: where to save, and resume from. Without it nothing is written.
+        episodes: for each member in each evaluation.
+        eval_every: steps; a tenth of the run by default, like `checkpoint_every`. `log_every` is a hundredth.
+        round_updates: updates in each compiled block, in place of the algorithm's own number.
+        reference_scores: a random and an expert return to normalise by, in place of the dataset's.
+        wandb: a Weights & Biases project to log to.
+        progress: whether to print notes on the data and a progress bar to standard error.
+    """
+    started = time.perf_counter()
+    if data is not None and not isinstance(data, Dataset):
+        raise OffrlError(f"data must be a Dataset, not {type(data).__name__}; open it with offrl.load first.")
+    job = make_job(
+        algo,
+        data,
+        steps=steps,
+        seeds=seeds,
+        seed=seed,
+        preset=preset,
+        settings=config,
+        sweep=sweep,
+        env=env,
+        round_updates=round_updates,
+    )
+    references = checked_references(reference_scores) or job.data.reference_scores
+
+    def every(name: str, given: int | None, times: int) -> int:
+        return math.ceil(job.steps / times) if given is None else whole_number(name, given)
+
+    schedule = Schedule(
+        every("log_every", log_every, 100),
+        every("eval_every", eval_every, 10),
+        every("checkpoint_every", checkpoint_every, 10),
+        whole_number("episodes", episodes),
+    )
+    folder = None if workdir is None else Path(workdir).expanduser()
+    with contextlib.ExitStack() as stack:
+        if folder is not None:
+            stack.enter_context(folders.claimed(folder, job.description()))
+        for note in job.notes if progress else ():
+            print(f"Note: {note}", file=sys.stderr)
+        population = stack.enter_context(contextlib.closing(Population(job, folder and folder / folders.PREPARED)))
+        loop = Loop(job, population, schedule, folder and folder / folders.CHECKPOINTS)
+        if progress and population.step:
+            print(f"Resuming {folder} from step {population.step:,}.", file=sys.stderr)
+        sinks = _open_logs(stack, job, loop.history.rows, population.step, folder, wandb)
+        setup_seconds = time.perf_counter() - started
+        with contextlib.closing(Progress(job.blueprint.algorithm.name, population.step, job.steps, progress)) as bar:
+            loop.run(sinks, bar)
+
+        result = make_result(job, loop, population.step, references, setup_seconds)
+        policies = [Policy(actor) for actor in population.actors()]
+        run = Run(policies, loop.history.members, population.states(), loop.history.rows, result, population.replays())
+        if run.interrupted:
+            warnings.warn(f"Interrupted at step {run.step:,} of {job.steps:,}.", OffrlWarning, stacklevel=2)
+        elif folder is not None:
+            _write_outputs(run, folder)
+    return run
+
+
+def _open_logs(
+    stack: contextlib.ExitStack, job: Job, rows: list[logs.Row], step: int, folder: Path | None, wandb: str | None
+) -> list[logs.Log]:
+    opened: list[logs.Log] = []
+
+    def keep(log: logs.Log) -> None:
+        opened.append(stack.enter_context(contextlib.closing(log)))
+
+    if wandb is not None:
+        keep(logs.WandbLog(wandb, job.description(), folder))
+    if folder is not None:
+        keep(logs.CsvLog(folder / folders.METRICS, rows))
+        keep(logs.TensorBoardLog(folder / folders.TENSORBOARD, step))
+    return opened
+
+
+def _write_outputs(run: Run, folder: Path) -> None:
+    """result.json comes last: where it exists, all else is whole."""
+    for index, policy in enumerate(run.policies):
+        policy.save(folder / folders.POLICIES / str(index))
+    for index, replay in enumerate(run.replays):
+        if not (path := folder / folders.REPLAYS / str(index)).exists():
+            replay.save(path)
+    files.write_json(folder / folders.RESULT, run.result)

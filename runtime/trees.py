@@ -1,0 +1,73 @@
+"""Moves pytrees between devices, the host and files."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from offrl.data.errors import OffrlError
+
+
+def _is_key(leaf: Any) -> bool:
+    return hasattr(leaf, "dtype") and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def to_host(tree: Any) -> Any:
+    """A copy that outlives the donation of `tree`."""
+    return jax.tree.map(
+        lambda leaf: jax.random.wrap_key_data(np.array(jax.random.key_data(leaf))) if _is_key(leaf) else np.array(leaf),
+        tree,
+    )
+
+
+def stack(trees: Sequence[Any]) -> Any:
+    return jax.tree.map(lambda *leaves: (jnp if _is_key(leaves[0]) else np).stack(leaves), *trees)
+
+
+def member(tree: Any, index: int) -> Any:
+    return jax.tree.map(lambda leaf: leaf[index], tree)
+
+
+def stacked_shapes(shapes: Any, members: int) -> Any:
+    return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct((members, *leaf.shape), leaf.dtype), shapes)
+
+
+def _name(path: Any) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator="/") or "value"
+
+
+def to_arrays(tree: Any) -> dict[str, np.ndarray]:
+    """The leaves by their paths. Empty ones are left out."""
+    return {
+        _name(path): np.asarray(jax.random.key_data(leaf) if _is_key(leaf) else leaf)
+        for path, leaf in jax.tree.leaves_with_path(tree)
+        if np.size(leaf)
+    }
+
+
+def from_arrays(template: Any, arrays: Mapping[str, np.ndarray]) -> Any:
+    """The inverse of `to_arrays`, for a tree of the template's structure and shapes."""
+
+    def fill(path: Any, like: Any) -> Any:
+        if not np.prod(like.shape):
+            return np.zeros(like.shape, like.dtype)
+        leaf = arrays.get(_name(path))
+        leaf = jax.random.wrap_key_data(leaf) if leaf is not None and _is_key(like) else leaf
+        if leaf is None or leaf.shape != like.shape:
+            raise OffrlError(
+                f"The saved arrays lack {_name(path)} of shape {like.shape}; use the code that saved them."
+            )
+        return leaf
+
+    return jax.tree.map_with_path(fill, template)
+
+
+def digest(arrays: Mapping[str, np.ndarray]) -> str:
+    hashed = hashlib.sha256()
+    for name in sorted(arrays):
+        hashed.update(name.encode())
+        hashed.update(np.ascontiguousarray(arrays[name]).reshape(-1).view(np.uint8).data)
+    return hashed.hexdigest()
