@@ -12,7 +12,17 @@ PRECISIONS = ("float32", "bfloat16")
 # Narrower products gain nothing from bfloat16, and they are the ones that read the raw inputs.
 MIN_BFLOAT16_WIDTH = 128
 
-hidden_init = nn.initializers.orthogonal(2**0.5)
+
+def orthogonal(gain: float) -> Callable[..., Array]:
+    """One QR decomposition at a time: on a CPU, batched ones side by side can deadlock XLA's thread pool."""
+
+    def init(key: Array, shape: tuple[int, ...], dtype: Any = jnp.float32) -> Array:
+        return jax.custom_batching.sequential_vmap(lambda key: nn.initializers.orthogonal(gain)(key, shape, dtype))(key)
+
+    return init
+
+
+hidden_init = orthogonal(2**0.5)
 
 
 def _product(subscripts: str, left: Array, right: Array) -> Array:
@@ -56,7 +66,7 @@ class Dense(nn.Module):
 
 def output_layer(features: int, gain: float = 1.0, name: str = "output") -> Dense:
     """A last layer, which is always float32."""
-    return Dense(features, kernel_init=nn.initializers.orthogonal(gain), name=name)
+    return Dense(features, kernel_init=orthogonal(gain), name=name)
 
 
 class MLP(nn.Module):
