@@ -1,7 +1,8 @@
-"""Acting for any algorithm whose `State.actor` is an actor network under Adam."""
+"""Acting that algorithms share: with `State.actor`, an actor network under Adam, or greedily on Q-values."""
 
 from typing import Any
 
+import jax.numpy as jnp
 from jax import Array
 
 from offrl import nets
@@ -18,3 +19,12 @@ def act(actor: nets.Network, carry: Any, inputs: Inputs, key: Array, config: Any
 
 def log_prob(actor: nets.Network, carry: Any, inputs: Inputs, actions: Array, config: Any) -> Array:
     return nets.acting_log_prob(actor(inputs.observations, inputs.action_masks), actions)
+
+
+def greedy(q_values: Array, masks: Array | None) -> Array:
+    """The best allowed action."""
+    return nets.mask_logits(q_values, masks).argmax(-1)
+
+
+def greedy_log_prob(q_values: Array, masks: Array | None, actions: Array) -> Array:
+    return jnp.where(actions == greedy(q_values, masks), 0.0, -jnp.inf)

@@ -57,6 +57,15 @@ class ValueConfig(NetworkConfig):
     reward_shift: float = static(0.0, "is added to rewards last", ANY)
 
 
+@struct.dataclass
+class SolverConfig:
+    """For solvers, which work in the log's own reward units."""
+
+    discount: float = traced(0.99, "weight of the next step's value", "[0, 1]")
+    observation_scaling: str = redefault(NetworkConfig, "observation_scaling", "none")
+    state_encoding: str = static("number", "of an observation that is a state's number", ("number", "one_hot"))
+
+
 def is_traced(field: dataclasses.Field[Any]) -> bool:
     return bool(field.metadata.get("pytree_node", True))
 

@@ -51,8 +51,9 @@ class Algorithm:
     name: str
     Config: Any
     act: Callable[..., tuple[Array, Any]]
-    init: Callable[..., Any]
-    update: Callable[..., tuple[Any, Metrics]]
+    init: Any = None  # a solver has `solve` in place of these two
+    update: Any = None
+    solve: Callable[..., dict[str, Any]] | None = None
     sampling: Callable[[Any], Sampling] = _transitions
     acting_params: Callable[[Any], Any] = _params
     init_carry: Callable[..., Any] = _no_carry
@@ -66,7 +67,7 @@ class Algorithm:
 
     @classmethod
     def of(cls, module: Any, name: str, **fields: Any) -> "Algorithm":
-        required = ("Config", "init", "update", "act")
+        required = ("Config", "solve", "act") if hasattr(module, "solve") else ("Config", "init", "update", "act")
         if missing := [function for function in required if not hasattr(module, function)]:
             raise OffrlError(f"The algorithm {name} lacks {', '.join(missing)}; define {', '.join(required)}.")
         if not dataclasses.is_dataclass(module.Config):
@@ -86,6 +87,7 @@ class Algorithm:
 FUNCTIONS = (
     "init",
     "update",
+    "solve",
     "act",
     "sampling",
     "acting_params",

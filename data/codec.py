@@ -42,12 +42,15 @@ class Codec(struct.PyTreeNode):
         *,
         frame_stack: int = 1,
         observation_scaling: str = "standard",
+        state_encoding: str = "one_hot",
         reward_scaling: str = "none",
         reward_scale: float = 1.0,
         reward_shift: float = 0.0,
     ) -> tuple["Codec", list[str]]:
         """The codec of a training log, and notes on what it had to decide."""
         fields = describe_fields(data)
+        if state_encoding == "number":
+            fields = tuple(Field(field.name, field.shape) if field.kind == "category" else field for field in fields)
         offsets, scales = {}, {}
         for field in fields:
             values = data.store.parts[field.name][: len(data)].reshape(len(data), -1)

@@ -69,6 +69,8 @@ def actor_factory(blueprint: Blueprint, settings: list[dict[str, Any]]) -> Calla
     structure, blueprints = jax.tree.structure(shapes), [exact.with_settings(swept) for swept in settings]
 
     def actors(states: list[Any]) -> list[Actor]:
+        if blueprint.algorithm.solve:
+            return list(map(Actor, blueprints, states))
         leaves = [jax.tree.leaves(blueprint.algorithm.acting_params(state)) for state in states]
         return [Actor(each, structure.unflatten(own)) for each, own in zip(blueprints, leaves, strict=True)]
 

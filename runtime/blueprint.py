@@ -28,7 +28,9 @@ class Blueprint:
         return jax.eval_shape(lambda: self.algorithm.init(jax.random.key(0), self.spec, self.config))
 
     def for_acting(self) -> tuple["Blueprint", Any]:
-        """This blueprint in float32, and the shapes of its acting parameters."""
+        """This blueprint in float32, and the shapes of its acting parameters. Those of a solver depend on its data."""
+        if self.algorithm.solve:
+            return self, None
         exact = self.with_settings({"precision": "float32"}) if hasattr(self.config, "precision") else self
         return exact, jax.eval_shape(self.algorithm.acting_params, exact.state_shapes())
 

@@ -22,7 +22,14 @@ from offrl.runtime.members import Member, make_members
 from offrl.runtime.rollouts import collect
 from offrl.runtime.source_hash import source_hash
 
-CODEC_SETTINGS = ("frame_stack", "observation_scaling", "reward_scaling", "reward_scale", "reward_shift")
+CODEC_SETTINGS = (
+    "frame_stack",
+    "observation_scaling",
+    "state_encoding",
+    "reward_scaling",
+    "reward_scale",
+    "reward_shift",
+)
 DEFAULT_BATCH_SIZE = 256
 # Without a log, a few random episodes show the shapes and the size of the rewards.
 PROBE_EPISODES = 10
@@ -105,6 +112,7 @@ def make_job(
     # Random episodes say little about the states that a trained policy visits.
     codec, notes = Codec.fit(data, **scaling | ({} if logged else {"observation_scaling": "none"}))
     blueprint = Blueprint(algorithm, config, codec.spec(data), codec)
+    steps = 0 if algorithm.solve else steps
     return Job(blueprint, data, logged, sampling, members, steps, env, preset, [*data.notes, *notes] if logged else [])
 
 

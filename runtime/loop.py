@@ -19,6 +19,7 @@ from offrl.runtime.policy import Policy
 from offrl.runtime.population import Population
 from offrl.runtime.progress import Progress
 from offrl.runtime.rollouts import evaluate
+from offrl.runtime.solved import Solved
 
 # However rare the checkpoints are in steps, a kill costs little more than this.
 CHECKPOINT_SECONDS = 300
@@ -35,7 +36,7 @@ class Schedule:
 
 
 class Loop:
-    def __init__(self, job: Job, population: Population, schedule: Schedule, checkpoint_folder: Path | None):
+    def __init__(self, job: Job, population: Population | Solved, schedule: Schedule, checkpoint_folder: Path | None):
         self._job, self._population, self._schedule, self._folder = job, population, schedule, checkpoint_folder
         self.history = History(job.blueprint, list(job.members))
         self.seconds = dict.fromkeys(("first_round", "later_rounds", "evaluation"), 0.0)
@@ -53,6 +54,12 @@ class Loop:
 
     def run(self, logs: list[Log], progress: Progress) -> None:
         population, job, in_flight = self._population, self._job, None
+        if isinstance(population, Solved):
+            with self._timed("first_round"):
+                population.states()
+            self._save()
+            self._evaluate()
+            return
         with deferred_interrupts() as interrupt:
             while not (self.finished or self.interrupted):
                 start, first = population.step, in_flight is None
@@ -78,6 +85,7 @@ class Loop:
         saves = self._folder is not None and due(schedule.checkpoint_every)
         if not (due(schedule.log_every) or evaluates or saves or self.finished or self.interrupted):
             return
+        assert isinstance(self._population, Population)
         values, stopped_at = self._population.read(metrics)
         self.history.note_stops(stopped_at)
         try:

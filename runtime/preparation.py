@@ -5,7 +5,6 @@ from typing import Any
 
 import jax
 import numpy as np
-from flax import traverse_util
 
 from offrl.algos.interface import Prepared
 from offrl.data.errors import OffrlError
@@ -34,7 +33,7 @@ def _prepared(job: Job, log: Table, cache: Path | None) -> Prepared:
     from offrl.runtime import checkpoints
 
     if saved := checkpoints.latest(cache):
-        nested = traverse_util.unflatten_dict(saved.arrays, sep="/")
+        nested = trees.from_arrays(None, saved.arrays)
         return Prepared(nested.get("columns", {}), nested.get("shared", {}))
     prepared = _prepare(job, log)
     if arrays := trees.to_arrays(prepared):

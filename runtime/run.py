@@ -17,6 +17,7 @@ from offrl.runtime.members import Member
 from offrl.runtime.policy import Policy
 from offrl.runtime.rounds import RUNNING
 from offrl.runtime.scores import Score
+from offrl.runtime.solved import saved_solutions
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -95,9 +96,12 @@ def load_run(path: str | os.PathLike[str], algo: Any = None) -> Run:
         Member(member["seed"], member["settings"], None if step == RUNNING else step)
         for member, step in zip(description["members"], saved.arrays["stopped_at"].tolist(), strict=True)
     ]
-    template = {"states": trees.stacked_shapes(blueprint.state_shapes(), len(members))}
-    stacked = trees.from_arrays(template, saved.arrays)["states"]
-    states = [trees.member(stacked, index) for index in range(len(members))]
+    if blueprint.algorithm.solve:
+        states = saved_solutions(saved.arrays)
+    else:
+        template = {"states": trees.stacked_shapes(blueprint.state_shapes(), len(members))}
+        stacked = trees.from_arrays(template, saved.arrays)["states"]
+        states = [trees.member(stacked, index) for index in range(len(members))]
     result = {**description, "step": saved.step, "interrupted": True}
     if (folder / workdir.RESULT).exists():
         finished = files.read_versioned(folder / workdir.RESULT, "run", workdir.FORMAT)

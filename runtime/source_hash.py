@@ -23,7 +23,7 @@ def source_hash(algorithm: Algorithm) -> str:
     It reads the bytecode that runs, not files, so it sees notebook cells and ignores comments.
     """
     roots = tuple(getattr(algorithm.module, name, None) for name in FUNCTIONS)
-    package = str(getattr(algorithm.update, "__module__", "")).partition(".")[0]
+    package = str(getattr(algorithm.update or algorithm.solve, "__module__", "")).partition(".")[0]
     return hashlib.sha256("\n".join(_Walk(package).tokens(roots)).encode()).hexdigest()
 
 

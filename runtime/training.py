@@ -24,6 +24,7 @@ from offrl.runtime.population import Population
 from offrl.runtime.progress import Progress
 from offrl.runtime.result import make_result
 from offrl.runtime.run import Run
+from offrl.runtime.solved import Solved
 
 
 def train(
@@ -97,7 +98,9 @@ def train(
             stack.enter_context(folders.claimed(folder, job.description()))
         for note in job.notes if progress else ():
             print(f"Note: {note}", file=sys.stderr)
-        population = stack.enter_context(contextlib.closing(Population(job, folder and folder / folders.PREPARED)))
+        cache = folder and folder / folders.PREPARED
+        population = Solved(job) if job.blueprint.algorithm.solve else Population(job, cache)
+        stack.callback(population.close)
         loop = Loop(job, population, schedule, folder and folder / folders.CHECKPOINTS)
         if progress and population.step:
             print(f"Resuming {folder} from step {population.step:,}.", file=sys.stderr)

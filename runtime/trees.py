@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax import traverse_util
 
 from offrl.data.errors import OffrlError
 
@@ -49,7 +50,9 @@ def to_arrays(tree: Any) -> dict[str, np.ndarray]:
 
 
 def from_arrays(template: Any, arrays: Mapping[str, np.ndarray]) -> Any:
-    """The inverse of `to_arrays`, for a tree of the template's structure and shapes."""
+    """The inverse of `to_arrays`, for a tree of the template's structure and shapes, or nested dicts if it is None."""
+    if template is None:
+        return traverse_util.unflatten_dict(dict(arrays), sep="/")
 
     def fill(path: Any, like: Any) -> Any:
         if not np.prod(like.shape):

@@ -1,0 +1,24 @@
+import os
+from pathlib import Path
+
+import jax
+import pytest
+from hypothesis import settings
+
+# Two devices, so that populations are really sharded.
+jax.config.update("jax_num_cpu_devices", 2)
+jax.config.update("jax_platforms", "cpu")
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def private_minari_root(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path_factory.getbasetemp() / "minari"))
+
+
+@pytest.fixture
+def public_data():
+    if not os.environ.get("OFFRL_TEST_DATA"):
+        pytest.skip("OFFRL_TEST_DATA does not name a folder of public data")
+    return Path(os.environ["OFFRL_TEST_DATA"])
