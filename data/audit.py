@@ -19,7 +19,7 @@ JUMP_OVER_MEDIAN = 25
 
 def summary(data: Dataset) -> dict[str, Any]:
     lengths = data.episode_lengths
-    statistics = {"mean": np.mean, "std": np.std, "min": np.min, "max": np.max}
+    statistics: dict[str, Any] = {"mean": np.mean, "std": np.std, "min": np.min, "max": np.max}
     returns = None if data.rewards is None else data.returns
     return {
         "name": data.name,
@@ -103,7 +103,7 @@ def _jumps(values: np.ndarray, std: np.ndarray, ends: np.ndarray) -> np.ndarray:
     for start, chunk in columns.chunks(values[:-1]):
         move = np.subtract(values[start + 1 : start + 1 + len(chunk)], chunk, dtype=np.float32) / std
         moves[start : start + len(chunk)] = np.sqrt(np.einsum("ij,ij->i", move, move) / values.shape[1])
-    usual = np.median(moves[inside])
+    usual = float(np.median(moves[inside]))
     return inside[(moves[inside] > max(1, JUMP_OVER_MEDIAN * usual)) & (usual > 0)]
 
 

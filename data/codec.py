@@ -114,7 +114,7 @@ class Codec(struct.PyTreeNode):
             return np.array(self.actions.labels)[actions]
         return actions.reshape(len(actions), *self.actions.shape)
 
-    def encode_observations(self, frames: Mapping[str, Array]) -> Observations:
+    def encode_observations(self, frames: Mapping[str, Any]) -> Observations:
         """Encodes parts of shape (..., frame_stack, *shape)."""
         vectors, images = [], {}
         for field in self.fields:
@@ -136,7 +136,7 @@ class Codec(struct.PyTreeNode):
         vector = {VECTOR: jnp.concatenate(vectors, -1)} if vectors else {}
         return images | vector if images else vector[VECTOR]
 
-    def encode_actions(self, actions: Array) -> Array:
+    def encode_actions(self, actions: Any) -> Array:
         if isinstance(self.actions, DiscreteActions):
             return actions
         low, high = self.actions.bounds

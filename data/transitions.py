@@ -35,7 +35,7 @@ class Transitions(NamedTuple):
         first, states = first[order], np.argsort(order)[states]
         rows = data.transitions
         successors = np.where(data.has_successor[rows], data.store.successors[rows], rows)
-        actions = np.asarray(codec.encode_actions(codec.host_actions(data.actions[rows])))  # type: ignore[arg-type]
+        actions = np.asarray(codec.encode_actions(codec.host_actions(data.actions[rows])))
         rewards = np.zeros(len(rows)) if data.rewards is None else data.rewards[rows].astype(np.float64)
         return cls(
             spec,

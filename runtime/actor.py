@@ -40,7 +40,9 @@ class Actor:
 
     def initial_memory(self, batch_size: int) -> Memory:
         codec, history = self.blueprint.codec, self.blueprint.codec.frame_stack - 1
-        frames = {f.name: np.zeros((batch_size, history, *f.shape), f.dtype) for f in codec.fields if history}
+        frames: dict[str, Any] = {
+            f.name: np.zeros((batch_size, history, *f.shape), f.dtype) for f in codec.fields if history
+        }
         return Memory(frames, self.blueprint.algorithm.init_carry(self.params, batch_size, self.blueprint.config))
 
     def step(
@@ -72,7 +74,7 @@ def actor_factory(blueprint: Blueprint, settings: list[dict[str, Any]]) -> Calla
         if blueprint.algorithm.solve:
             return list(map(Actor, blueprints, states))
         leaves = [jax.tree.leaves(blueprint.algorithm.acting_params(state)) for state in states]
-        return [Actor(each, structure.unflatten(own)) for each, own in zip(blueprints, leaves, strict=True)]
+        return [Actor(each, jax.tree.unflatten(structure, own)) for each, own in zip(blueprints, leaves, strict=True)]
 
     return actors
 

@@ -108,9 +108,10 @@ def make_job(
     if env is not None:
         data = _fitted_to(env, data, collects=sampling.uses(FRESH))
 
-    scaling = {name: getattr(config, name) for name in CODEC_SETTINGS if hasattr(config, name)}
+    scaling: dict[str, Any] = {name: getattr(config, name) for name in CODEC_SETTINGS if hasattr(config, name)}
     # Random episodes say little about the states that a trained policy visits.
-    codec, notes = Codec.fit(data, **scaling | ({} if logged else {"observation_scaling": "none"}))
+    scaling |= {} if logged else {"observation_scaling": "none"}
+    codec, notes = Codec.fit(data, **scaling)
     blueprint = Blueprint(algorithm, config, codec.spec(data), codec)
     steps = 0 if algorithm.solve else steps
     return Job(blueprint, data, logged, sampling, members, steps, env, preset, [*data.notes, *notes] if logged else [])

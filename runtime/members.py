@@ -37,7 +37,7 @@ def make_members(config: Any, seeds: int | Sequence[int], seed: int, sweep: Mapp
 
 
 def _swept_values(config: Any, name: str, values: Any) -> list[Any]:
-    if isinstance(values, str) or not np.iterable(values) or not len(values):
+    if isinstance(values, str) or not np.iterable(values) or not (values := list(values)):
         raise OffrlError(f"A sweep needs a list of values for {name}, not {values!r}.")
     checked = [getattr(with_settings(config, {name: value}), name) for value in values]
     if not any(field.name == name and is_traced(field) for field in dataclasses.fields(config)):

@@ -30,6 +30,8 @@ def _compile_init(algorithm: Algorithm, source_hash: str, spec: Spec) -> Any:
 
 
 class Population:
+    _slots: Slots
+
     def __init__(self, job: Job, cache: Path | None):
         self._job, self._layout, self.step = job, Layout.of(len(job.members)), 0
         self._shared = share_log(job, self._layout, cache)

@@ -16,10 +16,14 @@ def _is_key(leaf: Any) -> bool:
     return hasattr(leaf, "dtype") and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
+def _as_key(data: Any) -> Any:
+    return jax.random.wrap_key_data(data)
+
+
 def to_host(tree: Any) -> Any:
     """A copy that outlives the donation of `tree`."""
     return jax.tree.map(
-        lambda leaf: jax.random.wrap_key_data(np.array(jax.random.key_data(leaf))) if _is_key(leaf) else np.array(leaf),
+        lambda leaf: _as_key(np.array(jax.random.key_data(leaf))) if _is_key(leaf) else np.array(leaf),
         tree,
     )
 
@@ -58,7 +62,7 @@ def from_arrays(template: Any, arrays: Mapping[str, np.ndarray]) -> Any:
         if not np.prod(like.shape):
             return np.zeros(like.shape, like.dtype)
         leaf = arrays.get(_name(path))
-        leaf = jax.random.wrap_key_data(leaf) if leaf is not None and _is_key(like) else leaf
+        leaf = _as_key(leaf) if leaf is not None and _is_key(like) else leaf
         if leaf is None or leaf.shape != like.shape:
             raise OffrlError(
                 f"The saved arrays lack {_name(path)} of shape {like.shape}; use the code that saved them."

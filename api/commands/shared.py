@@ -42,7 +42,7 @@ def define_rollouts(options: flags.FlagValues, episodes: int) -> None:
     flags.DEFINE_string("algo", None, "The .py file of the policy's algorithm, if it is your own.", **own)
 
 
-def rollout_arguments(options: flags.FlagValues) -> tuple[Any, ...]:
+def rollout_arguments(options: flags.FlagValues) -> tuple[Any, str, int, int, int | None]:
     """The arguments that `offrl.evaluate` and `offrl.collect` share."""
     require(options, "policy", "env")
     policy: Any = "random" if options.policy == "random" else offrl.load_policy(options.policy, options.algo)

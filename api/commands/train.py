@@ -44,7 +44,7 @@ def run(options: flags.FlagValues, rest: list[str]) -> dict[str, Any]:
     data = shared.load_dataset(options) if options.dataset or not options.env else None
     use_cpu_cores(options.seeds * math.prod(map(len, sweep.values())))
     kind = (data or offrl.collect("random", options.env, episodes=1, max_steps=1)).action_space.kind
-    arguments = {name: options[name].value for name in (*PASSED_ON, *INTERVALS)}
+    arguments: dict[str, Any] = {name: options[name].value for name in (*PASSED_ON, *INTERVALS)}
     run = offrl.train(options.algo, data, config=_settings(options.algo, kind, rest), sweep=sweep, **arguments)
     if run.interrupted:
         raise KeyboardInterrupt
