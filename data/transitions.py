@@ -22,6 +22,7 @@ class Transitions(NamedTuple):
     terminals: np.ndarray
     initial_states: np.ndarray  # one for each episode
     next_action_masks: np.ndarray | None = None
+    initial_action_masks: np.ndarray | None = None
 
     @classmethod
     def of(cls, data: Dataset, codec: Codec, spec: Spec) -> "Transitions":
@@ -49,4 +50,5 @@ class Transitions(NamedTuple):
             data.terminals[rows],
             states[data.episode_starts],
             None if data.store.masks is None else data.store.masks[successors],
+            None if data.store.masks is None else data.store.masks[data.episode_starts],
         )
