@@ -1,0 +1,154 @@
+"""What every registered algorithm must do."""
+
+import dataclasses
+import functools
+
+import jax
+import numpy as np
+import pytest
+
+import offrl
+from offrl.algos import registry
+from offrl.algos.config import settings_of
+from offrl.data.sampling import FRESH, sample
+from offrl.data.table import Table
+from offrl.runtime import rounds
+from offrl.runtime.job import make_job
+from tests.helpers import LABELS, SMALL, Patience, assert_same, failing, patience_log
+
+ROUND = 8
+# Values that suit so small a task, for the settings that an algorithm has.
+QUICK = SMALL | {"target_rate": 0.05, "target_period": 20, "heads": 8, "quantiles": 8, "epsilon_steps": 400}
+
+
+@dataclasses.dataclass(frozen=True)
+class Case:
+    name: str
+    kind: str
+
+    @functools.cached_property
+    def algorithm(self):
+        return registry.resolve(self.name, self.kind)
+
+    @functools.cached_property
+    def settings(self):
+        own = settings_of(self.algorithm.Config())
+        rates = {name: 3e-3 for name in own if name.endswith("learning_rate")}
+        return {name: value for name, value in QUICK.items() if name in own} | rates
+
+    @functools.cached_property
+    def sampling(self):
+        return self.algorithm.sampling(registry.make_config(self.algorithm, values=self.settings))
+
+    @functools.cached_property
+    def data(self):
+        labels = LABELS if self.algorithm.solve else None
+        return patience_log(self.kind == "discrete", not self.sampling.needs_rewards, labels)
+
+    @functools.cached_property
+    def learned(self):
+        return self.train(1600, **({} if self.algorithm.solve else {"seeds": 3}))
+
+    def env(self):
+        return Patience(self.kind == "discrete")
+
+    def train(self, steps, **options):
+        options = {"env": self.env if self.sampling.uses(FRESH) else None, "eval_every": steps} | options
+        options |= {"config": self.settings, "round_updates": ROUND, "episodes": 1, "progress": False}
+        return offrl.train(self.name, self.data, steps, **options)
+
+
+def cases(where=lambda case: True):
+    return [
+        pytest.param(case, id=f"{case.name}-{case.kind}", marks=pytest.mark.xdist_group(f"{case.name}-{case.kind}"))
+        for case in CASES
+        if where(case)
+    ]
+
+
+CASES = [Case(*key) for key in registry.TABLE]
+every_algorithm = pytest.mark.parametrize("case", cases())
+every_learner = pytest.mark.parametrize("case", cases(lambda case: not case.algorithm.solve))
+every_offline_learner = pytest.mark.parametrize(
+    "case", cases(lambda case: not case.algorithm.solve and not case.sampling.uses(FRESH))
+)
+
+
+@every_algorithm
+def test_it_learns_to_wait(case):
+    for policy in case.learned.policies:
+        action = policy.act([0, 0])
+        assert action in (1, "wait") if case.kind == "discrete" else action > 70
+
+
+@every_algorithm
+def test_actions_stay_in_bounds(case):
+    observations = np.array([[1e6, 1e6], [1e6, -1e6], [-1e6, 1e6], [-1e6, -1e6], [3e38, -3e38]])
+    for sampled in (False, True):
+        actions = case.learned.policies[0].act(observations, sample=sampled)
+        if case.kind == "discrete":
+            assert set(actions) <= set(case.data.action_space.labels)
+        else:
+            assert ((actions >= 0) & (actions <= 100)).all()
+
+
+@pytest.mark.parametrize("case", cases(lambda case: case.kind == "discrete"))
+def test_a_mask_holds_in_acting(case):
+    policy = case.learned.policies[0]
+    assert policy.decide([0, 0], mask=[True, False]) == (policy.action_space.labels[0], 1)
+
+
+@every_algorithm
+def test_a_saved_policy_acts_the_same(case, tmp_path):
+    policy, observations = case.learned.policies[0], case.data.observations[:5]
+    policy.save(tmp_path)
+    np.testing.assert_array_equal(offrl.load_policy(tmp_path).act(observations), policy.act(observations))
+
+
+@every_offline_learner
+def test_update_is_pure_and_a_block_equals_single_steps(case):
+    options = dict.fromkeys(["preset", "sweep", "env", "round_updates"])
+    job = make_job(case.name, case.data, steps=ROUND, seeds=1, seed=0, settings=case.settings, **options)
+    algorithm, config = case.algorithm, job.blueprint.config
+    tables = {"log": jax.device_put(Table.from_dataset(case.data, job.blueprint.codec)).indexed(job.sampling.unit)}
+    draw = jax.jit(lambda key: sample(tables, job.sampling, config.batch_size, key))
+    state = jax.jit(lambda key: algorithm.init(key, job.blueprint.spec, config))(rounds.key_for(0, rounds.INIT_STREAM))
+    for step in range(ROUND):
+        inputs = (
+            state,
+            draw(rounds.key_for(0, rounds.SAMPLE_STREAM, step)),
+            rounds.key_for(0, rounds.UPDATE_STREAM, step),
+        )
+        before = jax.tree.map(np.array, state)
+        state, metrics = algorithm.update(*inputs, config)
+        assert_same(algorithm.update(*inputs, config), (state, metrics))
+        assert_same(inputs[0], before)
+    assert_same(case.train(ROUND).states[0], state, 1e-5)
+
+
+@every_learner
+def test_a_member_matches_its_seed_trained_alone(case):
+    population = case.train(ROUND, seeds=3)
+    assert_same(population.states[2], case.train(ROUND, seed=2).states[0], 1e-5)
+    with pytest.raises(AssertionError):
+        assert_same(population.states[0], population.states[1], 1e-5)
+
+
+@every_learner
+def test_resuming_is_exact(case, tmp_path):
+    steps, gathered = 5 * ROUND, 0
+    if case.sampling.uses(FRESH):
+        collection = case.sampling.collection
+        gathered = (collection.warmup_rounds + 2) * collection.steps * collection.envs
+    with pytest.warns(offrl.OffrlWarning, match="Interrupted at step 16"):
+        case.train(steps, workdir=tmp_path, env=failing(case.env, gathered), eval_every=16, checkpoint_every=steps)
+    resumed = case.train(steps, workdir=tmp_path, env=case.env, checkpoint_every=steps)
+    assert_same(resumed.states, case.train(steps).states)
+    assert_same(offrl.load_run(tmp_path).states, resumed.states)
+
+
+@every_algorithm
+def test_it_names_its_paper_and_its_presets_hold(case):
+    assert case.algorithm.paper.endswith(").")
+    for preset, values in case.algorithm.presets.items():
+        assert settings_of(registry.make_config(case.algorithm, preset)).items() >= values.items()
