@@ -23,7 +23,7 @@ from offrl.data.transitions import Transitions
 
 # Maps observations (n, size) to state features (n, k), of which each action gets a copy, or to (n, actions, k).
 Basis = Callable[[Any], Any]
-KINDS = ("one_hot", "polynomial", "radial", "observations")
+KINDS = ("auto", "one_hot", "polynomial", "radial", "observations")
 MAX_FEATURES = 5000  # over all actions; the solvers' matrices are this size squared
 MAX_CLUSTERED = 5000  # observations that place the radial centres
 MAX_DENSE = 2**25  # entries of a feature matrix
@@ -31,7 +31,7 @@ MAX_DENSE = 2**25  # entries of a feature matrix
 
 @struct.dataclass
 class FeatureConfig(tables.TabularConfig):
-    features: str = static("radial", "of a state; each action gets its own copy", KINDS)
+    features: str = static("auto", "'auto' is one_hot for observations that repeat, else polynomial", KINDS)
     degree: int = static(2, "of polynomial features", NON_NEGATIVE)
     centres: int = static(50, "how many radial features, beside a constant")
     width: float = static(1.0, "of radial features, in mean distances between neighbouring centres")
@@ -45,7 +45,9 @@ class FeatureConfig(tables.TabularConfig):
 def fit(data: Transitions, config: FeatureConfig, basis: Basis | None = None) -> tuple[tables.Params, Any]:
     """What the features need at acting time, and their matrix with a row for each (state, action)."""
     observations, actions = data.observations, data.spec.action_size
-    if basis is None and config.features == "one_hot" and not config.feature_table:
+    tabular = len(observations) <= min(len(data.states) / 2, MAX_FEATURES / actions, config.max_states)
+    one_hot = config.features == "one_hot" or (config.features == "auto" and tabular)
+    if one_hot and basis is None and not config.feature_table:
         tables.check_size(data, config)
         _check_count(len(observations) * actions)
         return {"observations": observations}, sparse.eye_array(len(observations) * actions, format="csr")
@@ -90,7 +92,7 @@ def _check_count(count: int) -> None:
     if count > MAX_FEATURES:
         raise OffrlError(
             f"These settings make {count:,} features over all actions and the limit is {MAX_FEATURES:,}; "
-            "use radial features with fewer centres, or a lower degree."
+            "use a lower degree, or radial features with few centres."
         )
 
 
@@ -105,7 +107,7 @@ def _fit_params(observations: np.ndarray, actions: int, config: FeatureConfig) -
         return {}
     deviations = observations.std(0)
     params = {"offset": observations.mean(0), "scale": np.where(deviations > 0, deviations, 1)}
-    if config.features == "polynomial":
+    if config.features != "radial":
         _check_count(math.comb(observations.shape[1] + config.degree, config.degree) * actions)
         return params
     _check_count(min(config.centres, len(observations)) * actions)

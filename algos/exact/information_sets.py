@@ -78,7 +78,7 @@ class PolicyClass:
         return Table(cells, np.concatenate([table.values for table in tables])[sources])
 
     def best(self, q_tables: Sequence[Table]) -> Solution:
-        starts = np.flatnonzero(self._model.initial)
+        starts = np.flatnonzero(self._model.initial).tolist()
         table = self.mix(0.0, self._model.initial[starts], [self.consistent(q_tables, start) for start in starts])
         weights, _ = _widest(self._preferences(table.cells[table.values.argmax()])[0])
         return Solution(weights, float(table.values.max()), np.sort(table.values)[::-1])

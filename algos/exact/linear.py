@@ -20,21 +20,26 @@ from offrl.algos.exact.model import Model
 
 
 def least_squares_fixed_point(model: Model, features: Any, actions: np.ndarray, ridge: float = 0.0) -> np.ndarray:
-    return _weights(model, features, _differences(model, features, actions), ridge)
+    own, differences, rewards = _operators(model, actions)
+    return _weights(own @ features, differences @ features, rewards, ridge)
 
 
 def bellman_residual(model: Model, features: Any, actions: np.ndarray, ridge: float = 0.0) -> np.ndarray:
-    differences = _differences(model, features, actions)
-    return _weights(model, differences, differences, ridge)
+    _, differences, rewards = _operators(model, actions)
+    residuals = differences @ features
+    return _weights(residuals, residuals, rewards, ridge)
 
 
-def _differences(model: Model, features: Any, actions: np.ndarray) -> Any:
-    return features - model.discount * (model.transitions @ features[model.states * model.rewards.shape[1] + actions])
+def _operators(model: Model, actions: np.ndarray) -> tuple[sparse.csr_array, sparse.csr_array, np.ndarray]:
+    """The sparse maps from Φ to √N Φ and to √N (Φ - γΦ'), and √N r, for the pairs that were tried."""
+    pairs, tried = sparse.eye_array(model.counts.size, format="csr"), np.flatnonzero(model.counts)
+    own = sparse.diags_array(np.sqrt(model.counts.flat[tried])).tocsr() @ pairs[tried]
+    following = own @ model.transitions @ pairs[model.states * model.counts.shape[1] + actions]
+    return own, own - model.discount * following, own @ model.rewards.ravel()
 
 
-def _weights(model: Model, tests: Any, differences: Any, ridge: float) -> np.ndarray:
-    """The w whose weighted Bellman errors are orthogonal to the columns of `tests`."""
-    weighted = (sparse.diags_array(model.counts.ravel(), dtype=np.float64) @ tests).T
-    matrix, target = weighted @ differences + ridge * np.eye(tests.shape[1]), weighted @ model.rewards.ravel()
+def _weights(tests: Any, differences: Any, rewards: np.ndarray, ridge: float) -> np.ndarray:
+    """The w whose Bellman errors are orthogonal to the columns of `tests`."""
+    matrix, target = tests.T @ differences + ridge * np.eye(tests.shape[1]), tests.T @ rewards
     # A ridge makes dependent features harmless. Without one, take the shortest of the solutions.
     return np.linalg.solve(matrix, target) if ridge else np.linalg.lstsq(matrix, target, rcond=None)[0]

@@ -36,7 +36,7 @@ class Config(features.FeatureConfig):
 def iterate(model: Model, matrix: Any, config: Config) -> Params:
     """The last weights, how many policies were evaluated, and whether the last is greedy for its own values."""
     q_values = np.zeros_like(model.rewards)
-    actions, evaluated = model.greedy(q_values), set()
+    actions, evaluated = model.greedy(q_values), set[bytes]()
     while actions.tobytes() not in evaluated and len(evaluated) < config.iterations:
         evaluated.add(actions.tobytes())
         weights = EVALUATIONS[config.evaluation](model, matrix, actions, config.ridge)

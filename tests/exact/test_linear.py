@@ -44,7 +44,12 @@ def test_the_weights_solve_the_sample_form_of_lstdq():
         (4, (1, 2), {"features": "polynomial"}, "RRLL"),
         (4, (1, 2), {"features": "one_hot", "evaluation": "residual"}, "RRLL"),
         (20, (0, 19), {"features": "polynomial", "degree": 4}, "L" * 10 + "R" * 10),
-        (50, (9, 40), {"centres": 10, "width": 0.8}, "R" * 9 + "?" + "L" * 15 + "R" * 15 + "?" + "L" * 9),
+        (
+            50,
+            (9, 40),
+            {"features": "radial", "centres": 10, "width": 0.8},
+            "R" * 9 + "?" + "L" * 15 + "R" * 15 + "?" + "L" * 9,
+        ),
     ],
 )
 def test_lspi_finds_the_published_chain_walk_policies(states, rewarded, config, expected):
@@ -60,9 +65,15 @@ def test_user_features_train_and_load(tmp_path):
     np.testing.assert_allclose(offrl.load_policy(tmp_path, algo=algo).q_values(START), [1, 2.97], atol=1e-4)
 
 
-@pytest.mark.parametrize("config", [{"features": "observations"}, {"features": "polynomial", "degree": 3}])
+@pytest.mark.parametrize("config", [{"features": kind} for kind in ("observations", "polynomial", "radial")])
 def test_features_of_vectors(config):
     assert solved("lspi", delayed_reward_log(), **config).act([START, GOOD]).tolist() == ["wait", "grab"]
+
+
+def test_default_features_generalise_where_observations_do_not_repeat():
+    places, actions = np.linspace(-1, 1, 200), np.arange(200) % 2
+    policy = solved("lspi", offrl.Dataset.from_arrays(places, actions, actions * places**2, np.ones(200)))
+    np.testing.assert_allclose(policy.q_values(2.0), [0, 4], atol=1e-4)
 
 
 def test_an_unfinished_iteration_warns():
