@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 import offrl
 from offrl.algos.exact import pcql, pcvi, planning
+from offrl.algos.exact.q_learning import linear_q_learning
 from offrl.envs import tasks
 from tests.exact.test_solvers import solved
 
@@ -26,6 +27,15 @@ def brute_force(mdp, features):
 def random_task(seed, actions):
     mdp = tasks.random_mdp(3, actions, branching=2, ending=0.3, discount=0.6, seed=seed)
     return mdp, np.random.default_rng(seed).normal(size=(3, actions, 2))
+
+
+@pytest.mark.parametrize(
+    ("replay", "fixed_point", "value"), [("none", [-0.2352, 0.2791], 0.3), ("balanced", [-0.6494, 0.1825], 0.5)]
+)
+def test_where_linear_q_learning_settles(replay, fixed_point, value):
+    weights = linear_q_learning(MDP, FEATURES, replay=replay, steps=2500, runs=30).mean(0)
+    np.testing.assert_allclose(weights, fixed_point, atol=0.02)
+    assert greedy_value(MDP, FEATURES, weights) == pytest.approx(value)
 
 
 def test_pcvi_leaves_four_cells_on_the_delusion_task():
