@@ -26,12 +26,14 @@ setup(
         "orbax-checkpoint>=0.11.30,<0.13",
         "pandas>=2.2",
         "pillow>=10",  # minari's storages import it without declaring it
+        "psutil>=6",
         "scipy>=1.13",
         "tensorboardX>=2.6",
         "tqdm>=4.66",
     ],
     extras_require={
         "mujoco": ["gymnasium[mujoco]"],
+        "gymnax": ["gymnax>=1.1,<2"],
         "wandb": ["wandb>=0.18"],
         "cuda": ["jax[cuda13]"],
         "tpu": ["jax[tpu]"],

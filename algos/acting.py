@@ -1,5 +1,6 @@
 """Acting that algorithms share: with `State.actor`, an actor network under Adam, or greedily on Q-values."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
@@ -28,3 +29,15 @@ def greedy(q_values: Array, masks: Array | None) -> Array:
 
 def greedy_log_prob(q_values: Array, masks: Array | None, actions: Array) -> Array:
     return jnp.where(actions == greedy(q_values, masks), 0.0, -jnp.inf)
+
+
+def greedy_on(q_values: Callable[..., Array]) -> tuple[Callable[..., tuple[Array, Any]], Callable[..., Array]]:
+    """`act` and `log_prob` of the policy that is greedy on `q_values(params, carry, inputs, config)`."""
+
+    def act(params: Any, carry: Any, inputs: Inputs, key: Array, config: Any) -> tuple[Array, Any]:
+        return greedy(q_values(params, carry, inputs, config), inputs.action_masks), carry
+
+    def log_prob(params: Any, carry: Any, inputs: Inputs, actions: Array, config: Any) -> Array:
+        return greedy_log_prob(q_values(params, carry, inputs, config), inputs.action_masks, actions)
+
+    return act, log_prob

@@ -3,6 +3,7 @@
 import chex
 import jax
 import jax.numpy as jnp
+import optax
 from jax import Array
 
 
@@ -56,3 +57,23 @@ def conservative_gap(q_values: Array, logged_q_values: Array) -> Array:
 def temperature_loss(log_temperature: Array, log_probs: Array, target_entropy: float) -> Array:
     """A scalar whose descent raises SAC's temperature while the policy's entropy is below the target."""
     return -log_temperature * jax.lax.stop_gradient(log_probs.mean() + target_entropy)
+
+
+def regression_loss(errors: Array, huber: bool) -> Array:
+    """Half the squared error or, with `huber`, linear beyond 1: steadier, but biased where targets are noisy."""
+    return optax.huber_loss(errors) if huber else optax.l2_loss(errors)
+
+
+def quantile_loss(quantiles: Array, targets: Array, huber: bool) -> Array:
+    """Regresses N quantiles at (i + 0.5) / N on target samples: summed over quantiles, averaged over samples."""
+    chex.assert_rank([quantiles, targets], 2)
+    errors = jax.lax.stop_gradient(targets)[:, None, :] - quantiles[:, :, None]
+    levels = (jnp.arange(quantiles.shape[-1])[:, None] + 0.5) / quantiles.shape[-1]
+    return (jnp.abs(levels - (errors < 0)) * regression_loss(errors, huber)).mean(-1).sum(-1)
+
+
+def project_onto(support: Array, atoms: Array, probabilities: Array) -> Array:
+    """Shares each atom's mass between its two neighbours on an evenly spaced support. No mass is lost."""
+    chex.assert_equal_shape([atoms, probabilities])
+    distances = jnp.abs(atoms.clip(support[0], support[-1])[..., None, :] - support[:, None])
+    return ((1 - distances / (support[1] - support[0])).clip(0) * probabilities[..., None, :]).sum(-1)

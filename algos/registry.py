@@ -17,10 +17,26 @@ CONTINUOUS, DISCRETE = "continuous", "discrete"
 TABLE: dict[tuple[str, str], tuple[str, dict[str, Any]]] = {
     ("bc", CONTINUOUS): ("imitation.bc", {}),
     ("bc", DISCRETE): ("imitation.bc", {}),
+    ("bcq", DISCRETE): ("discrete.bcq", {}),
+    ("c51", DISCRETE): ("discrete.c51", {}),
+    ("certainty_equivalent", DISCRETE): ("exact.certainty_equivalent", {}),
     ("cql", CONTINUOUS): ("continuous.cql", {}),
+    ("cql", DISCRETE): ("discrete.cql", {}),
+    ("dqn", DISCRETE): ("discrete.dqn", {}),
+    ("ensemble_dqn", DISCRETE): ("discrete.ensemble_dqn", {}),
     ("iql", CONTINUOUS): ("continuous.iql", {}),
     ("iql", DISCRETE): ("continuous.iql", {}),
+    ("lspi", DISCRETE): ("exact.lspi", {}),
+    ("online_dqn", DISCRETE): ("discrete.online_dqn", {}),
+    ("pcl", DISCRETE): ("discrete.pcl", {}),
+    ("pcql", DISCRETE): ("exact.pcql", {}),
+    ("pcvi", DISCRETE): ("exact.pcvi", {}),
+    ("qr_dqn", DISCRETE): ("discrete.qr_dqn", {}),
+    ("rem", DISCRETE): ("discrete.rem", {}),
+    ("sarsa", DISCRETE): ("discrete.sarsa", {}),
+    ("spibb", DISCRETE): ("exact.spibb", {}),
     ("td3_bc", CONTINUOUS): ("continuous.td3_bc", {}),
+    ("unified_pcl", DISCRETE): ("discrete.unified_pcl", {}),
 }
 
 

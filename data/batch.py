@@ -28,6 +28,13 @@ class Batch(NamedTuple):
     valid: Array | None = None  # False on the padding of a window
     extras: Mapping[str, Array] | None = None  # columns made by the `prepare` hook
 
+    def at(self, time: int | slice | Array) -> Any:
+        """Of windows: one time, a span of times, or one time for each row."""
+        import jax
+
+        rows = slice(None) if isinstance(time, int | slice) else jax.numpy.arange(len(time))
+        return jax.tree.map(lambda column: column[rows, time], self)
+
 
 @dataclasses.dataclass(frozen=True)
 class Spec:
@@ -39,3 +46,4 @@ class Spec:
     reward_range: tuple[float, float] = (-1.0, 1.0)
     return_range: tuple[float, float] = (-1.0, 1.0)  # undiscounted, over the logged episodes
     horizon: int = 1000  # steps in the longest logged episode
+    episodic: bool = False  # most logged episodes terminate, rather than being cut

@@ -71,7 +71,8 @@ class Codec(struct.PyTreeNode):
             field.name: jax.ShapeDtypeStruct((self.frame_stack, *field.shape), field.dtype) for field in self.fields
         }
         shape = jax.tree.map(lambda part: part.shape, jax.eval_shape(self.encode_observations, frames))
-        spec = Spec(shape, self.actions.size, self.discrete, horizon=int(data.episode_lengths.max()))
+        horizon, episodic = int(data.episode_lengths.max()), bool(data.terminals[data.ends].mean() > 0.5)
+        spec = Spec(shape, self.actions.size, self.discrete, horizon=horizon, episodic=episodic)
         if data.rewards is None:
             return spec
         rewards = self.encode_rewards(np.array([data.rewards.min(), data.rewards.max()]))

@@ -1,11 +1,14 @@
 """Checks and conversions of single columns. Errors name the row and column, counted from 0."""
 
 import math
+import shutil
+import tempfile
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import h5py
 import numpy as np
+import psutil
 
 from offrl.data.errors import OffrlError
 
@@ -83,9 +86,29 @@ def chunks(column: Any) -> Iterator[tuple[int, np.ndarray]]:
         start += len(portion)
 
 
+def host_budget() -> float:
+    """The bytes of a log that may stay in this machine's memory."""
+    return float(psutil.virtual_memory().total / 2)
+
+
+def _on_disk(shape: tuple[int, ...], dtype: Any, size: int) -> np.ndarray:
+    # Checked now, because a mapped file that outgrows its disk kills the process.
+    if shutil.disk_usage(tempfile.gettempdir()).free < size:
+        raise OffrlError(
+            f"The observations need {size / 1e9:.1f} GB in {tempfile.gettempdir()}; set TMPDIR to a disk with room."
+        )
+    with tempfile.TemporaryFile() as file:
+        return np.asarray(np.memmap(file, dtype, "w+", shape=shape))
+
+
 def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
-    """Memory that JAX's CPU devices can use in place, so that the log is not held twice."""
+    """Memory that JAX's CPU devices can use in place, so that the log is not held twice.
+
+    An array that would crowd the memory lives in a temporary file instead.
+    """
     size = math.prod(shape) * np.dtype(dtype).itemsize
+    if size > host_budget():
+        return _on_disk(shape, dtype, size)
     memory = np.empty(size + ALIGNMENT, np.uint8)
     offset = -memory.ctypes.data % ALIGNMENT
     return memory[offset : offset + size].view(dtype).reshape(shape)

@@ -96,6 +96,8 @@ class Dataset:
         store = build_store(observations, next_observations, action_masks, next_action_masks, ends)
         if store.masks is not None:
             space = _check_masks(store.masks[:steps], actions, space)
+            if (stuck := np.flatnonzero(~store.masks[store.successors_or_self].any(1) & ~terminals)).size:
+                raise OffrlError(f"action_masks allow nothing after row {stuck[0]}; mark that row as terminal.")
         return cls(
             store,
             actions,
@@ -163,7 +165,11 @@ class Dataset:
     @property
     def next_observations(self) -> Any:
         """A copy of each step's successor. Where `has_successor` is False it repeats the step's own observation."""
-        return self._rows(np.where(self.has_successor, self.store.successors, np.arange(len(self))))
+        return self._rows(self.store.successors_or_self)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self._arrays())
 
     @functools.cached_property
     def hash(self) -> str:
@@ -186,13 +192,17 @@ class Dataset:
         """What `offrl inspect` prints."""
         return audit.summary(self)
 
+    def steps_of(self, episodes: np.ndarray) -> np.ndarray:
+        """The rows of these episodes, one episode after another."""
+        lengths = self.episode_lengths[episodes]
+        return np.arange(lengths.sum()) + np.repeat(self.episode_starts[episodes] - lengths.cumsum() + lengths, lengths)
+
     def take(self, episodes: Sequence[int] | np.ndarray) -> "Dataset":
         """The episodes with these indices, in this order."""
         chosen = np.asarray(episodes)
         if chosen.ndim != 1 or chosen.dtype.kind not in "iu" or not ((chosen >= 0) & (chosen < self.episodes)).all():
             raise OffrlError(f"Episodes are chosen by a list of at least one index from 0 to {self.episodes - 1}.")
-        lengths = self.episode_lengths[chosen]
-        steps = np.arange(lengths.sum()) + np.repeat(self.episode_starts[chosen] - lengths.cumsum() + lengths, lengths)
+        steps = self.steps_of(chosen)
         per_step = ("actions", "rewards", "terminals", "ends", "propensities")
         taken = {name: column[steps] for name in per_step if (column := getattr(self, name)) is not None}
         return dataclasses.replace(self, store=self.store.take(steps), **taken)

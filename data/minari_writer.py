@@ -59,6 +59,11 @@ def write_minari(
 
     parts = {name: _part_space(part, data.categories.get(name)) for name, part in data.store.parts.items()}
     observation_space = parts[""] if "" in parts else spaces.Dict(parts)
+    try:
+        if env_spec is not None:
+            env_spec.to_json()
+    except (TypeError, ValueError):  # a spec that holds classes or functions cannot be written down
+        env_spec = None
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=f".{folder.name}.") as scratch:
         draft = Path(scratch, "dataset")

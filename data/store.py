@@ -23,13 +23,18 @@ class Store:
         steps = len(self.successors)
         return (self.successors == np.arange(1, steps + 1)) & (self.successors < steps)
 
-    def take(self, steps: np.ndarray) -> "Store":
-        """The store of whole episodes, given their steps."""
+    @property
+    def successors_or_self(self) -> np.ndarray:
+        return np.where(self.successors == UNKNOWN, np.arange(len(self.successors), dtype=np.int32), self.successors)
+
+    def take(self, steps: np.ndarray, capacity: int = 0) -> "Store":
+        """The store of whole episodes, given their steps, padded to at least `capacity` rows."""
         successors, continues = self.successors[steps], self.continues[steps]
         apart = (successors != UNKNOWN) & ~continues
         rows = np.concatenate([steps, successors[apart]])
         successors = np.where(continues, np.arange(1, len(steps) + 1), UNKNOWN).astype(np.int32)
         successors[apart] = np.arange(len(steps), len(rows))
+        rows = np.pad(rows, (0, max(0, capacity - len(rows))), "edge")
         parts = {
             # Any mode but "raise" writes straight into `out`.
             name: np.take(part, rows, 0, columns.aligned_empty((len(rows), *part.shape[1:]), part.dtype), "clip")

@@ -15,6 +15,12 @@ from offrl.data.dataset import Dataset
 UNITS = ("transitions", "steps", "sarsa", "episodes")
 
 
+def usable_steps(data: Dataset, unit: str) -> np.ndarray:
+    """`Table.holds` for a log that is still on the host."""
+    needed = {"transitions": data.has_successor, "sarsa": data.store.continues}.get(unit, True)
+    return data.terminals | needed
+
+
 class Table(struct.PyTreeNode):
     """A ring of rows in time order. `lanes` episodes are interleaved, so a step's sequel is `lanes` rows on."""
 
@@ -41,7 +47,7 @@ class Table(struct.PyTreeNode):
         return cls(
             observations=data.store.parts,
             masks=data.store.masks,
-            successors=np.where(data.has_successor, data.store.successors, rows),
+            successors=data.store.successors_or_self,
             actions=codec.host_actions(data.actions),
             rewards=np.zeros(len(data), np.float32) if data.rewards is None else data.rewards,
             terminals=data.terminals,

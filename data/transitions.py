@@ -35,7 +35,7 @@ class Transitions(NamedTuple):
         order = np.lexsort(flat[first].T[::-1])
         first, states = first[order], np.argsort(order)[states]
         rows = data.transitions
-        successors = np.where(data.has_successor[rows], data.store.successors[rows], rows)
+        successors = data.store.successors_or_self[rows]
         actions = np.asarray(codec.encode_actions(codec.host_actions(data.actions[rows])))
         rewards = np.zeros(len(rows)) if data.rewards is None else data.rewards[rows].astype(np.float64)
         return cls(

@@ -13,14 +13,19 @@ from offrl.data.gym_spaces import observation_parts
 EnvSource = str | Callable[[], gymnasium.Env]
 # Ends the episodes of an environment that has no time limit of its own.
 MAX_EPISODE_STEPS = 10_000
+GYMNAX_PREFIX = "gymnax/"
 
 
 def make_env(env: EnvSource) -> gymnasium.Env:
-    """A new environment from a Gymnasium id or a factory."""
+    """A new environment from a Gymnasium id, a gymnax id after "gymnax/", or a factory."""
     if callable(env):
         return env()
     if not isinstance(env, str):
         raise OffrlError("Episodes run side by side, so give an id or a factory: env=lambda: gymnasium.make(...).")
+    if env.startswith(GYMNAX_PREFIX):
+        from offrl.envs.gymnax_env import GymnaxEnv
+
+        return GymnaxEnv(env.removeprefix(GYMNAX_PREFIX))
     try:
         return gymnasium.make(env)
     except gymnasium.error.DependencyNotInstalled as error:

@@ -74,7 +74,7 @@ def measure(algo: str, config: ConfigDict, launched: float) -> dict[str, float]:
         "startup_seconds": imported - launched - data_seconds + timings["setup_seconds"] + compiling,
         "of_which_compiling": compiling,
         "peak_memory_mb": peak / 1e6,
-        "data_mb": (data.observations.nbytes + data.actions.nbytes + 4 * len(data)) / 1e6,
+        "data_mb": data.nbytes / 1e6,
     }
 
 

@@ -8,9 +8,11 @@ from typing import Any
 from absl import app, flags, logging
 from ml_collections import ConfigDict, config_flags
 
+import offrl
 from offrl.cli import plain_messages
 from offrl.commands.shared import table
 from offrl.data.errors import unknown
+from offrl.devices import use_cpu_cores
 
 Rows = list[dict[str, Any]]
 
@@ -34,6 +36,7 @@ def launch(experiment: Callable[[ConfigDict, Path | None], Rows], defaults: Conf
         workdir = Path(flags.FLAGS.workdir).expanduser() if flags.FLAGS.workdir else None
         if workdir is not None:
             workdir.mkdir(parents=True, exist_ok=True)
+        use_cpu_cores(flags.FLAGS.config.get("seeds", 1))
         rows = experiment(flags.FLAGS.config, workdir)
         columns = list(dict.fromkeys(name for row in rows for name in row))
         print(table([columns, *([_cell(row.get(name)) for name in columns] for row in rows)]))
@@ -44,6 +47,15 @@ def launch(experiment: Callable[[ConfigDict, Path | None], Rows], defaults: Conf
 
     with plain_messages():
         app.run(main, sys.argv, flags_parser=parse)
+
+
+def train(name: str, workdir: Path | None, *arguments: Any, **options: Any) -> "offrl.Run":
+    """`offrl.train` in the folder `runs/<name>` of the workdir. Ctrl-C ends the experiment, not just this run."""
+    print(f"Run {name}", file=sys.stderr)
+    run = offrl.train(*arguments, workdir=workdir and workdir / "runs" / name, **options)
+    if run.interrupted:
+        raise KeyboardInterrupt
+    return run
 
 
 def _cell(value: Any) -> str:

@@ -3,7 +3,7 @@
 from offrl.nets import heads
 from offrl.nets.distributions import acting_log_prob, choose, mask_logits
 from offrl.nets.layers import MLP, Ensemble
-from offrl.nets.models import actor, critics, first_member, select, value
+from offrl.nets.models import action_values, actor, critics, first_member, select, value
 from offrl.nets.network import Network
 
 __all__ = [
@@ -11,6 +11,7 @@ __all__ = [
     "Ensemble",
     "Network",
     "acting_log_prob",
+    "action_values",
     "actor",
     "choose",
     "critics",

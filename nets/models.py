@@ -72,6 +72,30 @@ class PerAction(nn.Module):
         return values if actions is None else select(values, actions)
 
 
+class Heads(nn.Module):
+    """Several outputs for each discrete action, on one torso: shape (..., actions, heads)."""
+
+    torso: Torso
+    size: int
+    heads: int
+
+    @nn.compact
+    def __call__(self, observations: Observations) -> Array:
+        features = self.torso(observations)
+        # Orthogonal columns shrink once they outnumber their length, and the heads would start too alike.
+        gain = max(1, self.size * self.heads / features.shape[-1]) ** 0.5
+        return output_layer(self.size * self.heads, gain)(features).reshape(*features.shape[:-1], self.size, self.heads)
+
+
+class SeparateHeads(nn.Module):
+    """Like `Heads`, with a whole network for each."""
+
+    ensemble: Ensemble
+
+    def __call__(self, observations: Observations) -> Array:
+        return jnp.moveaxis(self.ensemble(observations), 0, -1)
+
+
 def select(values: Array, actions: Array) -> Array:
     """`values[..., a]` for each row's action. Unlike a gather, its gradient needs no scatter."""
     return jnp.where(actions[..., None] == jnp.arange(values.shape[-1]), values, 0).sum(-1)
@@ -102,6 +126,14 @@ def critics(key: Array, spec: Spec, config: NetworkSettings, members: int = 2, *
         return Network.create(module, key, example_observations(spec))
     module = Ensemble(Scalar(torso(config, **options)), members)
     return Network.create(module, key, example_observations(spec), jnp.zeros((1, spec.action_size)))
+
+
+def action_values(key: Array, spec: Spec, config: NetworkSettings, heads: int = 1, separate: bool = False) -> Network:
+    """`action_values(observations)` has shape (..., actions, heads): ensemble members, quantiles or atoms."""
+    module: nn.Module = Heads(torso(config), spec.action_size, heads)
+    if separate:
+        module = SeparateHeads(Ensemble(PerAction(torso(config), spec.action_size), heads))
+    return Network.create(module, key, example_observations(spec))
 
 
 def first_member(ensemble: Network) -> Network:

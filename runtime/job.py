@@ -6,8 +6,10 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import jax
+
 from offrl.algos import registry
-from offrl.data import Dataset
+from offrl.data import Dataset, columns
 from offrl.data.actions import DiscreteActions
 from offrl.data.arguments import whole_number
 from offrl.data.codec import Codec
@@ -15,6 +17,8 @@ from offrl.data.errors import OffrlError
 from offrl.data.fields import describe_fields
 from offrl.data.gym_spaces import action_options, with_environment_bounds
 from offrl.data.sampling import FRESH, LOG, Sampling
+from offrl.data.shards import shard_count
+from offrl.data.table import usable_steps
 from offrl.envs.pool import EnvSource, make_env
 from offrl.runtime.blueprint import Blueprint
 from offrl.runtime.fit import check_fit
@@ -48,6 +52,7 @@ class Job:
     env: EnvSource | None
     preset: str | None
     notes: list[str]
+    shards: int  # 1 if the whole log stays on the device
 
     @property
     def batch_size(self) -> int:
@@ -67,6 +72,7 @@ class Job:
             "source_hash": self.source_hash,
             "preset": self.preset,
             "steps": self.steps,
+            "shards": self.shards,
             "round_updates": self.sampling.round_updates,
             "members": [{"seed": member.seed, "settings": member.settings} for member in self.members],
             "env": env,
@@ -88,6 +94,7 @@ def make_job(
     sweep: Mapping[str, Any] | None,
     env: EnvSource | None,
     round_updates: int | None,
+    memory_budget_mb: float | None = None,
 ) -> Job:
     logged = data is not None
     if data is None:
@@ -113,8 +120,23 @@ def make_job(
     scaling |= {} if logged else {"observation_scaling": "none"}
     codec, notes = Codec.fit(data, **scaling)
     blueprint = Blueprint(algorithm, config, codec.spec(data), codec)
-    steps = 0 if algorithm.solve else steps
-    return Job(blueprint, data, logged, sampling, members, steps, env, preset, [*data.notes, *notes] if logged else [])
+    steps, shards = (0, 1) if algorithm.solve else (steps, shard_count(data, _budget_bytes(memory_budget_mb)))
+    if shards > 1:
+        notes.append(
+            f"The log takes {data.nbytes / 1e6:,.0f} MB, over the memory budget, so it streams in {shards} shards."
+        )
+    return Job(
+        blueprint, data, logged, sampling, members, steps, env, preset, [*data.notes, *notes] if logged else [], shards
+    )
+
+
+def _budget_bytes(megabytes: float | None) -> float:
+    if megabytes is None:
+        limit = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
+        return limit / 2 if limit else columns.host_budget()
+    if not megabytes > 0:
+        raise OffrlError(f"memory_budget_mb must be above 0, not {megabytes!r}.")
+    return megabytes * 1e6
 
 
 def _check_sources(name: str, sampling: Sampling, data: Dataset | None, env: EnvSource | None) -> None:
@@ -126,8 +148,7 @@ def _check_sources(name: str, sampling: Sampling, data: Dataset | None, env: Env
         return
     if sampling.needs_rewards and data.rewards is None:
         raise OffrlError(f"{name} needs rewards, and {data.name} has none; add them, or clone the log with bc.")
-    usable = {"transitions": data.has_successor, "sarsa": data.store.continues}.get(sampling.unit)
-    if usable is not None and not (usable | data.terminals).any():
+    if not usable_steps(data, sampling.unit).any():
         raise OffrlError(
             f"No step of {data.name} terminates or is followed by another, so {name} has nothing to learn from; "
             "mark one-step decisions as terminal."

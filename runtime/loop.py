@@ -72,7 +72,7 @@ class Loop:
                     self.interrupted = interrupt.is_set() and population.step < job.steps
                     self._between_rounds(start, metrics, logs, progress)
                 progress.move_to(population.step)
-        if self.finished and self.episode_returns is None:
+        if self.finished and self.episode_returns is None and not self.interrupted:
             self._evaluate()
 
     def _between_rounds(self, start: int, metrics: Metrics, logs: list[Log], progress: Progress) -> None:

@@ -18,9 +18,9 @@ from offrl.data.table import Table
 from offrl.runtime import rounds, trees
 from offrl.runtime.actor import Actor, actor_factory
 from offrl.runtime.collector import Collector, replay_dataset
+from offrl.runtime.feed import Feed
 from offrl.runtime.job import Job
 from offrl.runtime.layout import Layout
-from offrl.runtime.preparation import share_log
 from offrl.runtime.rounds import RUNNING, Slots
 
 
@@ -34,7 +34,7 @@ class Population:
 
     def __init__(self, job: Job, cache: Path | None):
         self._job, self._layout, self.step = job, Layout.of(len(job.members)), 0
-        self._shared = share_log(job, self._layout, cache)
+        self._feed = Feed(job, self._layout, cache)
         blueprint, seeds = job.blueprint, [np.uint32(member.seed) for member in job.members]
         configs = [_as_arrays(blueprint.with_settings(member.settings).config) for member in job.members]
         self._configs, self._seeds = self._layout.place(configs), self._layout.place(seeds)
@@ -59,7 +59,9 @@ class Population:
         run = rounds.compile_round(
             job.blueprint.algorithm, job.source_hash, job.sampling, job.batch_size, updates, self._layout
         )
-        self._slots, metrics = run(self._slots, self._configs, self._seeds, self._shared, np.int32(self.step))
+        self._slots, metrics = run(
+            self._slots, self._configs, self._seeds, self._feed.at(self.step), np.int32(self.step)
+        )
         self.step += updates
         return metrics
 
@@ -99,6 +101,7 @@ class Population:
         self.step = step
 
     def close(self) -> None:
+        self._feed.close()
         for collector in self._collectors:
             collector.close()
 
@@ -127,7 +130,7 @@ class Population:
             warmup = job.sampling.collection.warmup_rounds
             allocate(FRESH, self._collectors[0].example(), count + warmup, job.blueprint.codec)
         if job.blueprint.algorithm.refresh is not None:
-            refresh = functools.partial(rounds.refresh_member, job.blueprint.algorithm, self._shared, 0)
+            refresh = functools.partial(rounds.refresh_member, job.blueprint.algorithm, self._feed.at(0), 0)
             for name, segment in jax.eval_shape(refresh, state, buffers, config, np.uint32(0))[1].items():
                 if name not in capacities:
                     raise OffrlError(f"The refresh hook fills {name!r}; list it among the sampling's sources.")

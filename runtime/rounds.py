@@ -70,7 +70,7 @@ def compile_round(
             return jax.lax.scan(update, state, (steps, jax.vmap(gather)(steps)))
 
         ahead = _gather_ahead(jax.eval_shape(lambda step: gather(step)[0], first), updates, layout)
-        state, metrics = jax.lax.scan(chunk, state, (first + jnp.arange(updates)).reshape(-1, ahead))
+        state, metrics = jax.lax.scan(chunk, state, (first + jnp.arange(updates, dtype=first.dtype)).reshape(-1, ahead))
         return state, {name: jnp.mean(values, dtype=jnp.float32) for name, values in metrics.items()}
 
     def run(slots: Slots, configs: Any, seeds: Array, shared: Shared, step: Array) -> tuple[Slots, Metrics]:

@@ -44,6 +44,7 @@ def train(
     log_every: int | None = None,
     checkpoint_every: int | None = None,
     round_updates: int | None = None,
+    memory_budget_mb: float | None = None,
     reference_scores: tuple[float, float] | None = None,
     wandb: str | None = None,
     progress: bool = True,
@@ -62,6 +63,7 @@ def train(
         episodes: for each member in each evaluation.
         eval_every: steps; a tenth of the run by default, like `checkpoint_every`. `log_every` is a hundredth.
         round_updates: updates in each compiled block, in place of the algorithm's own number.
+        memory_budget_mb: a larger log streams in shards. By default it is half of the device's memory.
         reference_scores: a random and an expert return to normalise by, in place of the dataset's.
         wandb: a Weights & Biases project to log to.
         progress: whether to print notes on the data and a progress bar to standard error.
@@ -80,6 +82,7 @@ def train(
         sweep=sweep,
         env=env,
         round_updates=round_updates,
+        memory_budget_mb=memory_budget_mb,
     )
     references = checked_references(reference_scores) or job.data.reference_scores
 

@@ -24,6 +24,7 @@ IDENTITY = {
     "members": "the seeds or the sweep",
     "steps": "steps",
     "round_updates": "round_updates",
+    "shards": "the number of shards, which follows from memory_budget_mb",
     "collected_in": "the environment",
 }
 

@@ -11,8 +11,8 @@ return. In a state never seen, the policy takes the log's most common allowed ac
 import numpy as np
 from flax import struct
 
+from offrl.algos.acting import greedy_on
 from offrl.algos.exact import tables
-from offrl.algos.exact.greedy import greedy_on
 from offrl.algos.exact.model import Model
 from offrl.algos.exact.planning import fixed_point
 from offrl.data.transitions import Transitions

@@ -15,9 +15,9 @@ from typing import Any
 import numpy as np
 from flax import struct
 
+from offrl.algos.acting import greedy_on
 from offrl.algos.config import static, traced
 from offrl.algos.exact import features, linear
-from offrl.algos.exact.greedy import greedy_on
 from offrl.algos.exact.model import Model
 from offrl.algos.exact.tables import Params
 from offrl.data.errors import OffrlWarning

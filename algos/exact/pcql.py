@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 from flax import struct
 
+from offrl.algos.acting import greedy_on
 from offrl.algos.config import NON_NEGATIVE, static, traced, with_settings
 from offrl.algos.exact import features, tables
-from offrl.algos.exact.greedy import greedy_on
 from offrl.algos.exact.information_sets import PolicyClass, PolicyClassConfig, Solution, Table
 from offrl.algos.exact.model import Model, pairs_of, situations_of
 from offrl.data.transitions import Transitions

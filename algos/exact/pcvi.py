@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 from flax import struct
 
+from offrl.algos.acting import greedy_on
 from offrl.algos.exact import features, tables
-from offrl.algos.exact.greedy import greedy_on
 from offrl.algos.exact.information_sets import MAX_CELLS, PolicyClass, PolicyClassConfig, Solution, Table
 from offrl.algos.exact.model import Model
 from offrl.algos.exact.planning import fixed_point

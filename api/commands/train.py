@@ -10,7 +10,7 @@ from offrl.commands import shared
 from offrl.devices import use_cpu_cores
 
 CONFIG_PREFIX = "--config."
-PASSED_ON = ("steps", "seeds", "seed", "preset", "env", "workdir", "episodes", "wandb")
+PASSED_ON = ("steps", "seeds", "seed", "preset", "env", "workdir", "episodes", "memory_budget_mb", "wandb")
 INTERVALS = {"eval_every": "tenth", "checkpoint_every": "tenth", "log_every": "hundredth"}
 
 
@@ -28,6 +28,7 @@ def define(options: flags.FlagValues) -> None:
     flags.DEFINE_integer("episodes", 20, "For each member in each evaluation.", **own)
     for name, share in INTERVALS.items():
         flags.DEFINE_integer(name, None, f"Steps; a {share} of the run by default.", **own)
+    flags.DEFINE_float("memory_budget_mb", None, "A larger log streams; half the device's memory by default.", **own)
     flags.DEFINE_string("wandb", None, "A Weights & Biases project to log to.", **own)
 
 

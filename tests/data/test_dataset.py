@@ -112,6 +112,7 @@ def test_a_bad_cell_is_named(column, value):
         ({"actions": [0] * 7, "propensities": [1, 1, 1.2, 1, 1, 1, 1]}, "propensities, row 2"),
         ({"propensities": [1, 0, 1, 1, 1, 1, 1]}, "propensities, row 1"),
         ({"actions": [0] * 7, "action_masks": [[0, 1]] * 7}, "row 0: the logged action is not allowed"),
+        ({"actions": [0] * 7, "observations": range(10), "action_masks": np.arange(10)[:, None] < 9}, "after row 6"),
         ({"observation_categories": 21}, "row 6: 21 is not a state number"),
         ({"action_bounds": (1, -1)}, "low < high"),
         ({"episode_ends": "timeout"}, "did you mean 'timeouts'"),

@@ -1,0 +1,1 @@
+"""Value methods for discrete actions."""

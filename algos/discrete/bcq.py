@@ -1,0 +1,89 @@
+"""Batch-constrained Q-learning (Fujimoto, Conti, Ghavamzadeh and Pineau, 2019).
+
+DQN that considers only the actions a clone b of the log finds likely, in its backups and when it acts:
+
+    A(s) = {a : b(a|s) >= threshold * max b(·|s)}
+    L(Q) = E[(Q(s,a) - r - γ Qt(s', argmax_{A(s')} Q(s',·)))² / 2]
+    L(b) = -E[log b(a|s)]
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import Array
+
+from offrl import nets
+from offrl.algos import acting
+from offrl.algos.config import traced
+from offrl.algos.discrete import q_learning
+from offrl.algos.discrete.q_learning import QConfig, QFunction
+from offrl.algos.imitation import bc
+from offrl.algos.interface import Inputs, Metrics
+from offrl.algos.optim import Adam
+from offrl.data.batch import Batch, Observations, Spec
+
+
+@struct.dataclass
+class Config(QConfig):
+    threshold: float = traced(0.3, "0 is plain Q-learning, 1 clones the log", "[0, 1]")
+
+
+class State(q_learning.State):
+    behaviour: Adam[nets.Network]
+
+
+PRESETS = {"minatar": q_learning.MINATAR}
+sampling = q_learning.sampling
+
+
+def init(key: Array, spec: Spec, config: Config) -> State:
+    critic_key, behaviour_key = jax.random.split(key)
+    behaviour = Adam.create(nets.actor(behaviour_key, spec, config))
+    return State.create(nets.action_values(critic_key, spec, config), behaviour=behaviour)
+
+
+def likely(behaviour: nets.Network, observations: Observations, masks: Array | None, config: Config) -> Array:
+    logits = behaviour(observations, masks).logits
+    kept = jnp.exp(logits - logits.max(-1, keepdims=True)) >= config.threshold
+    return kept if masks is None else kept & masks
+
+
+def critic_loss(
+    critic: QFunction, target: QFunction, behaviour: nets.Network, batch: Batch, config: Config
+) -> tuple[Array, Array]:
+    masks = {"next_action_masks": likely(behaviour, batch.next_observations, batch.next_action_masks, config)}
+    if config.operator != "bellman":
+        # A gap is measured to the best likely action, and needs the logged action's value even if that is rare.
+        logged = jax.nn.one_hot(batch.actions, masks["next_action_masks"].shape[-1], dtype=bool)
+        masks["action_masks"] = likely(behaviour, batch.observations, batch.action_masks, config) | logged
+    return q_learning.td_loss(critic, target, batch._replace(**masks), config)
+
+
+@jax.jit
+def update(state: State, batch: Batch, key: Array, config: Config) -> tuple[State, Metrics]:
+    behaviour = state.behaviour.params
+    loss, gradients = jax.value_and_grad(bc.actor_loss)(behaviour, q_learning.fold(batch, config)[0], key)
+    stepped, metrics = q_learning.descend(
+        state, lambda critic: critic_loss(critic, state.target, behaviour, batch, config), config
+    )
+    rate = q_learning.learning_rate(state.step, config)
+    stepped = stepped.replace(behaviour=state.behaviour.step(gradients, rate, config.adam_epsilon))
+    return stepped, metrics | {"behaviour_loss": loss}
+
+
+def acting_params(state: State) -> tuple[nets.Network, nets.Network]:
+    return state.critic.params, state.behaviour.params
+
+
+def q_values(params: tuple[nets.Network, nets.Network], carry: Any, inputs: Inputs, config: Config) -> Array:
+    return params[0](inputs.observations)[..., 0]
+
+
+def _likely_q_values(params: tuple[nets.Network, nets.Network], carry: Any, inputs: Inputs, config: Config) -> Array:
+    masks = likely(params[1], inputs.observations, inputs.action_masks, config)
+    return nets.mask_logits(q_values(params, carry, inputs, config), masks)
+
+
+act, log_prob = acting.greedy_on(_likely_q_values)

@@ -1,0 +1,161 @@
+"""What the DQN family shares: its settings, its state, its backup and its optimiser step.
+
+A Q-function here maps observations to shape (batch, actions, heads), and each head is backed up on its own.
+With gap(s,a) = max Qt(s,·) - Qt(s,a) and y the usual target, the operators of Bellemare et al. (2016) are
+
+    consistent:  y, but where s' equals s the backup repeats the action a
+    advantage:   y - α gap(s,a)
+    persistent:  y - α min(gap(s,a), gap(s',a))
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import Array
+
+from offrl import nets
+from offrl.algos import losses
+from offrl.algos.config import POSITIVE, ValueConfig, redefault, static, traced
+from offrl.algos.interface import Inputs, Metrics
+from offrl.algos.optim import Adam, cosine_decay
+from offrl.data.batch import Batch, Observations
+from offrl.data.sampling import Sampling
+
+QFunction = Callable[[Observations], Array]
+OPERATORS = ("bellman", "consistent", "advantage", "persistent")
+
+# Agarwal, Schuurmans and Norouzi (2020), for logs whose rewards are already clipped.
+ATARI = {
+    "encoder": "nature",
+    "frame_stack": 4,
+    "hidden_sizes": (512,),
+    "learning_rate": 5e-5,
+    "decay": False,
+    "adam_epsilon": 3.125e-4,
+    "target_period": 2000,
+    "huber": True,
+    "double_q": False,
+    "reward_scaling": "none",
+}
+MINATAR = {"encoder": "minatar", "hidden_sizes": (128,), "reward_scaling": "none"}
+
+
+@struct.dataclass
+class TDConfig(ValueConfig):
+    learning_rate: float = traced(3e-4, "at the start, if it decays", POSITIVE)
+    decay: bool = static(True, "the learning rate follows a cosine to zero, so that the last checkpoint is settled")
+    adam_epsilon: float = traced(1e-8, "damps Adam's steps where gradients are small", POSITIVE)
+    target_period: int = traced(200, "updates between copies to the target network", POSITIVE)
+    n_step: int = static(1, "logged rewards summed before the backup; over 1 leans towards the logged policy")
+    batch_size: int = redefault(ValueConfig, "batch_size", 32)
+
+
+@struct.dataclass
+class BackupConfig(TDConfig):
+    double_q: bool = static(True, "the online network picks the next action, and the target network values it")
+    operator: str = static("bellman", "the others widen the gap between the best action and the rest", OPERATORS)
+    gap_weight: float = traced(0.9, "α of the advantage and persistent operators", "[0, 1)")
+
+
+@struct.dataclass
+class QConfig(BackupConfig):
+    huber: bool = static(False, "errors beyond 1 count linearly, which biases the values of noisy tasks")
+
+
+class State(struct.PyTreeNode):
+    step: Array
+    critic: Adam[nets.Network]
+    target: nets.Network
+
+    @classmethod
+    def create(cls, critic: nets.Network, **more: Any) -> Any:
+        return cls(jnp.int32(0), Adam.create(critic), critic, **more)
+
+
+class Backup(NamedTuple):
+    """A target is `rewards + weights * value(next_observations, next_actions)`. Each has shape (batch, heads)."""
+
+    rewards: Array
+    weights: Array
+    next_actions: Array
+
+
+def sampling(config: TDConfig, unit: str = "transitions") -> Sampling:
+    return Sampling(unit, length=config.n_step if config.n_step > 1 else None)
+
+
+def fold(batch: Batch, config: TDConfig) -> tuple[Batch, Array]:
+    """Windows as n-step transitions, and the weight of the value that follows each."""
+    if batch.valid is None:
+        return batch, config.discount * (1 - batch.terminals)
+    rewards, weights, last = losses.n_step_return(batch.rewards, batch.terminals, batch.valid, config.discount)
+    start, end = batch.at(0), batch.at(last)
+    folded = end._replace(observations=start.observations, actions=start.actions, action_masks=start.action_masks)
+    return folded._replace(rewards=rewards, valid=None, extras=start.extras), weights
+
+
+def allowed(values: Array, masks: Array | None) -> Array:
+    return nets.mask_logits(values, None if masks is None else masks[..., None])
+
+
+def of_actions(values: Array, actions: Array) -> Array:
+    """Picks from (batch, actions, heads) one action for each row, or one for each row and head."""
+    actions = actions.reshape(*values.shape[:-2], 1, -1)
+    return jnp.where(actions == jnp.arange(values.shape[-2])[:, None], values, 0).sum(-2)
+
+
+def backup(online: QFunction, target: QFunction, batch: Batch, weights: Array, config: BackupConfig) -> Backup:
+    def gaps(observations: Observations, masks: Array | None) -> Array:
+        values = allowed(target(observations), masks)
+        return values.max(-2) - of_actions(values, batch.actions)
+
+    chooser = online if config.double_q else target
+    next_actions = allowed(chooser(batch.next_observations), batch.next_action_masks).argmax(-2)
+    rewards, weights = batch.rewards[:, None], weights[:, None]
+    if config.operator == "consistent":
+        next_actions = jnp.where(_unchanged(batch)[:, None], batch.actions[:, None], next_actions)
+    elif config.operator == "advantage":
+        rewards -= config.gap_weight * gaps(batch.observations, batch.action_masks)
+    elif config.operator == "persistent":
+        later = jnp.where(weights > 0, gaps(batch.next_observations, batch.next_action_masks), 0)
+        rewards -= config.gap_weight * jnp.minimum(gaps(batch.observations, batch.action_masks), later)
+    return jax.lax.stop_gradient(Backup(rewards, weights, next_actions))
+
+
+def _unchanged(batch: Batch) -> Array:
+    pairs = zip(jax.tree.leaves(batch.observations), jax.tree.leaves(batch.next_observations), strict=True)
+    return jnp.stack([(now == later).reshape(len(now), -1).all(-1) for now, later in pairs]).all(0)
+
+
+def td_loss(online: QFunction, target: QFunction, batch: Batch, config: QConfig) -> tuple[Array, Array]:
+    """The mean loss over the batch and the heads, and the logged actions' values."""
+    batch, weights = fold(batch, config)
+    rewards, weights, next_actions = backup(online, target, batch, weights, config)
+    targets = rewards + weights * of_actions(target(batch.next_observations), next_actions)
+    q_values = of_actions(online(batch.observations), batch.actions)
+    return losses.regression_loss(q_values - targets, config.huber).mean(), q_values
+
+
+def learning_rate(step: Array, config: TDConfig) -> Any:
+    return config.learning_rate * (cosine_decay(step, config.total_steps) if config.decay else 1)
+
+
+def descend(state: Any, loss: Callable[[nets.Network], tuple[Array, Array]], config: TDConfig) -> tuple[Any, Metrics]:
+    """One Adam step on `loss(critic)`, which also returns Q-values to report, and the periodic copy to the target."""
+    (value, q_values), gradients = jax.value_and_grad(loss, has_aux=True)(state.critic.params)
+    critic = state.critic.step(gradients, learning_rate(state.step, config), config.adam_epsilon)
+    due = (state.step + 1) % config.target_period == 0
+    target = jax.tree.map(lambda new, old: jnp.where(due, new, old), critic.params, state.target)
+    metrics = {"critic_loss": value, "q_mean": q_values.mean()}
+    return state.replace(step=state.step + 1, critic=critic, target=target), metrics
+
+
+def acting_params(state: State) -> nets.Network:
+    return state.critic.params
+
+
+def mean_q_values(critic: nets.Network, carry: Any, inputs: Inputs, config: Any) -> Array:
+    return critic(inputs.observations).mean(-1)

@@ -1,0 +1,53 @@
+"""Quantile regression DQN (Dabney, Rowland, Bellemare and Munos, 2018).
+
+Learns N quantiles Z_i of the return, at levels τ_i = (i + 0.5) / N. With a* greedy on their mean:
+
+    e_ij = r + γ Zt_j(s',a*) - Z_i(s,a)
+    L(Z) = E[Σ_i mean_j |τ_i - 1(e_ij < 0)| Huber(e_ij)]
+"""
+
+import jax
+from flax import struct
+from jax import Array
+
+from offrl import nets
+from offrl.algos import acting, losses
+from offrl.algos.config import redefault, static
+from offrl.algos.discrete import q_learning
+from offrl.algos.discrete.q_learning import QConfig, QFunction, State, of_actions
+from offrl.algos.interface import Metrics
+from offrl.data import Batch, Spec
+
+
+@struct.dataclass
+class Config(QConfig):
+    quantiles: int = static(32, "N; the loss costs N² for each sample")
+    huber: bool = redefault(QConfig, "huber", True)
+
+
+PRESETS = {"atari": {**q_learning.ATARI, "quantiles": 200}, "minatar": q_learning.MINATAR}
+sampling = q_learning.sampling
+
+
+def init(key: Array, spec: Spec, config: Config) -> State:
+    return State.create(nets.action_values(key, spec, config, config.quantiles))
+
+
+def critic_loss(critic: QFunction, target: QFunction, batch: Batch, config: Config) -> tuple[Array, Array]:
+    def mean_of(quantiles: QFunction) -> QFunction:
+        return lambda observations: quantiles(observations).mean(-1, keepdims=True)
+
+    batch, weights = q_learning.fold(batch, config)
+    rewards, weights, next_actions = q_learning.backup(mean_of(critic), mean_of(target), batch, weights, config)
+    targets = rewards + weights * of_actions(target(batch.next_observations), next_actions)
+    quantiles = of_actions(critic(batch.observations), batch.actions)
+    return losses.quantile_loss(quantiles, targets, config.huber).mean(), quantiles
+
+
+@jax.jit
+def update(state: State, batch: Batch, key: Array, config: Config) -> tuple[State, Metrics]:
+    return q_learning.descend(state, lambda critic: critic_loss(critic, state.target, batch, config), config)
+
+
+acting_params, q_values = q_learning.acting_params, q_learning.mean_q_values
+act, log_prob = acting.greedy_on(q_values)

@@ -1,0 +1,96 @@
+"""Puts the log on the devices, with whatever the algorithm's `prepare` hook derives from it."""
+
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from offrl.algos.interface import Prepared
+from offrl.data.errors import OffrlError
+from offrl.data.shards import Shards
+from offrl.data.table import Table
+from offrl.runtime import trees
+from offrl.runtime.job import Job
+from offrl.runtime.layout import Layout
+from offrl.runtime.rounds import PREPARE_STREAM, Shared, key_for
+
+_index = jax.jit(Table.index, static_argnums=1)
+
+
+class Feed:
+    """The log as each round sees it: whole, or a shard at a time with the next one fetched in the background."""
+
+    def __init__(self, job: Job, layout: Layout, cache: Path | None):
+        self._job, self._layout = job, layout
+        self._fetcher = ThreadPoolExecutor(1)
+        self._fetches: dict[int, Future[Shared]] = {}
+        self._shards: Shards | None = None
+        if job.shards == 1:
+            self._whole = self._share(Table.from_dataset(job.data, job.blueprint.codec), cache)
+            return
+        self._shards = Shards(job.data, job.blueprint.codec, job.sampling.unit, job.shards)
+        # A shard stays until about as many rows were drawn as it holds.
+        rounds = self._shards.mean_steps / (job.batch_size * job.sampling.round_updates)
+        self._steps_per_shard = job.sampling.round_updates * max(1, round(rounds))
+
+    def at(self, step: int) -> Shared:
+        """The shard depends on the step alone, so a resumed run sees the same ones."""
+        if self._shards is None:
+            return self._whole
+        number = step // self._steps_per_shard
+        self._fetches = {
+            each: self._fetches.get(each) or self._fetcher.submit(self._fetch, self._shards, each)
+            for each in (number, number + 1)
+        }
+        return self._fetches[number].result()
+
+    def close(self) -> None:
+        self._fetcher.shutdown(cancel_futures=True)
+
+    def _fetch(self, shards: Shards, number: int) -> Shared:
+        shared = self._share(shards.table(number), None)
+        if shared.prepared:
+            name = self._job.blueprint.algorithm.name
+            raise OffrlError(f"{name} prepares from the whole log, so it cannot stream; raise memory_budget_mb.")
+        return shared
+
+    def _share(self, log: Table, cache: Path | None) -> Shared:
+        # Indexed on one device: a program across devices could interleave with the round that is running.
+        placed = self._layout.share(log)
+        local = jax.tree.map(lambda leaf: leaf.addressable_data(0), placed)
+        candidates, count = _index(local, self._job.sampling.unit)
+        local = local.replace(candidates=candidates, candidate_count=count)
+        columns, shared = _prepared(self._job, local, cache) if self._job.blueprint.algorithm.prepare else ({}, {})
+        candidates, count, columns, shared = self._layout.share((candidates, count, columns, shared))
+        return Shared(placed.replace(candidates=candidates, candidate_count=count, extras=columns), shared)
+
+
+def _prepared(job: Job, log: Table, cache: Path | None) -> Prepared:
+    if cache is None:
+        return _prepare(job, log)
+    from offrl.runtime import checkpoints
+
+    if saved := checkpoints.latest(cache):
+        nested = trees.from_arrays(None, saved.arrays)
+        return Prepared(nested.get("columns", {}), nested.get("shared", {}))
+    prepared = _prepare(job, log)
+    if arrays := trees.to_arrays(prepared):
+        checkpoints.save(cache, checkpoints.Checkpoint(0, arrays, {}))
+    return prepared
+
+
+def _prepare(job: Job, log: Table) -> Prepared:
+    algorithm, swept = job.blueprint.algorithm, job.members[0].settings
+    assert algorithm.prepare is not None
+    # The result serves every member, so a swept value must not reach it. NaN shows whether one does.
+    config: Any = job.blueprint.config.replace(**dict.fromkeys(swept, np.nan))
+    prepared = Prepared(*algorithm.prepare(log, key_for(0, PREPARE_STREAM), config))
+    for name, array in trees.to_arrays(prepared).items():
+        if np.isnan(array).any():
+            cause = f"it may not use {', '.join(swept)}, which is swept" if swept else "mend that hook"
+            raise OffrlError(f"The prepare hook of {algorithm.name} made NaNs in {name}; {cause}.")
+        if name.startswith("columns/") and array.shape[:1] != (log.capacity,):
+            raise OffrlError(f"The prepare hook made {name} of shape {array.shape}; give it a row for each step.")
+    return prepared
