@@ -64,12 +64,12 @@ def regression_loss(errors: Array, huber: bool) -> Array:
     return optax.huber_loss(errors) if huber else optax.l2_loss(errors)
 
 
-def quantile_loss(quantiles: Array, targets: Array, huber: bool) -> Array:
+def quantile_loss(quantiles: Array, targets: Array) -> Array:
     """Regresses N quantiles at (i + 0.5) / N on target samples: summed over quantiles, averaged over samples."""
     chex.assert_rank([quantiles, targets], 2)
     errors = jax.lax.stop_gradient(targets)[:, None, :] - quantiles[:, :, None]
     levels = (jnp.arange(quantiles.shape[-1])[:, None] + 0.5) / quantiles.shape[-1]
-    return (jnp.abs(levels - (errors < 0)) * regression_loss(errors, huber)).mean(-1).sum(-1)
+    return (jnp.abs(levels - (errors < 0)) * optax.huber_loss(errors)).mean(-1).sum(-1)
 
 
 def project_onto(support: Array, atoms: Array, probabilities: Array) -> Array:

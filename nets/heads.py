@@ -22,15 +22,16 @@ class Categorical(nn.Module):
 
 
 class Gaussian(nn.Module):
-    """An unsquashed Gaussian with tanh on its mean and one deviation for all states, as in IQL."""
+    """A Gaussian with one deviation for all states. Actions beyond the bounds are clipped."""
 
     size: int
+    tanh_mean: bool = True
 
     @nn.compact
     def __call__(self, features: Array, mask: Array | None = None) -> distrax.Distribution:
-        mean = jnp.tanh(output_layer(self.size, OUTPUT_GAIN)(features))
+        mean = output_layer(self.size, OUTPUT_GAIN)(features)
         log_std = self.param("log_std", nn.initializers.zeros, (self.size,))
-        return ClippedNormal(mean, jnp.exp(log_std.clip(*LOG_STD_RANGE)))
+        return ClippedNormal(jnp.tanh(mean) if self.tanh_mean else mean, jnp.exp(log_std.clip(*LOG_STD_RANGE)))
 
 
 class TanhGaussian(nn.Module):

@@ -1,5 +1,6 @@
 """Actors, critics and value functions, built for a `Spec` from the network settings of a config."""
 
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import distrax
@@ -112,7 +113,7 @@ def torso(config: NetworkSettings, **options: Any) -> Torso:
 
 
 def actor(
-    key: Array, spec: Spec, config: NetworkSettings, head: type[nn.Module] = heads.Gaussian, **options: Any
+    key: Array, spec: Spec, config: NetworkSettings, head: Callable[[int], nn.Module] = heads.Gaussian, **options: Any
 ) -> Network:
     """`actor(observations, mask)` is a distribution: from `head`, or categorical if the actions are discrete."""
     head = heads.Categorical if spec.discrete else head

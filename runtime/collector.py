@@ -32,7 +32,7 @@ class Collector:
         parts = {name: part.reshape(*shape, *part.shape[1:]) for name, part in parts.items()}
         masks = None if masks is None else masks.reshape(*shape, -1)
         zeros: Any = np.zeros(shape, np.float32)
-        actions = zeros.astype(np.int32) if self._codec.discrete else np.zeros((*shape, self._codec.actions.size), "f")
+        actions: Any = zeros.astype(np.int32) if self._codec.discrete else np.zeros((*shape, self._codec.actions.size), "f")
         return Batch(parts, actions, zeros, parts, zeros > 0, None, masks, masks, None, {PROBABILITY: zeros})
 
     def gather(self, actor: Actor, step: int | None) -> tuple[Batch, np.ndarray]:

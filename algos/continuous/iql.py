@@ -6,10 +6,13 @@ Never asks for the value of an action that is not in the log. With A = min_i Qt_
     L(π) = -E[min(exp(βA), 100) log π(a|s)]
     L(Q) = E[Σ_i (Q_i(s,a) - r - γ V(s'))²]
 
-Two departures from the authors' code. All three losses read the V from before the update, where theirs step V
-first: that saves a forward pass and lets the three run side by side. And observations are standardised, so
-that their units do not matter; the presets turn that off.
+The hyperparameters are the authors'. All three losses read the V from before the update, where their code steps V
+first: that saves a forward pass and lets the three run side by side. Two more departures, which the presets undo:
+observations are standardised, so that their units do not matter, and the Gaussian's mean has no tanh, which is slow
+to fit actions at the bounds.
 """
+
+import functools
 
 import jax
 import jax.numpy as jnp
@@ -34,14 +37,15 @@ class Config(ValueConfig):
     target_rate: float = traced(0.005, "Polyak rate of the target critics", "(0, 1]")
     actor_decay: bool = static(True, "the actor's learning rate follows a cosine to zero")
     actor_dropout: float = static(0.0, "after each of the actor's hidden layers", "[0, 1)")
+    tanh_mean: bool = static(False, "squash the Gaussian's mean into the bounds, rather than clip it when acting")
     reward_scaling: str = redefault(ValueConfig, "reward_scaling", "return_range")
 
 
-_UNSCALED = {"observation_scaling": "none", "reward_scaling": "none"}
+_PAPER = {"observation_scaling": "none", "tanh_mean": True}
 PRESETS = {
-    "locomotion": {"observation_scaling": "none"},
-    "antmaze": {**_UNSCALED, "expectile": 0.9, "beta": 10.0, "reward_shift": -1.0},
-    "adroit": {**_UNSCALED, "beta": 0.5, "actor_dropout": 0.1},
+    "locomotion": _PAPER,
+    "antmaze": {**_PAPER, "reward_scaling": "none", "expectile": 0.9, "beta": 10.0, "reward_shift": -1.0},
+    "adroit": {**_PAPER, "reward_scaling": "none", "beta": 0.5, "actor_dropout": 0.1},
 }
 
 
@@ -55,7 +59,8 @@ class State(struct.PyTreeNode):
 
 def init(key: Array, spec: Spec, config: Config) -> State:
     actor_key, critic_key, value_key = jax.random.split(key, 3)
-    actor = nets.actor(actor_key, spec, config, dropout=config.actor_dropout)
+    head = functools.partial(nets.heads.Gaussian, tanh_mean=config.tanh_mean)
+    actor = nets.actor(actor_key, spec, config, head, dropout=config.actor_dropout)
     critics, value = nets.critics(critic_key, spec, config), nets.value(value_key, spec, config)
     return State(jnp.int32(0), Adam.create(actor), Adam.create(critics), Adam.create(value), critics)
 

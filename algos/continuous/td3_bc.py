@@ -5,8 +5,9 @@ TD3 whose actor is also pulled towards the logged actions. With a' the target ac
     L(Q) = E[Σ_i (Q_i(s,a) - r - γ min_i Qt_i(s',a'))²]
     L(π) = -α E[Q_1(s,π(s))] / E|Q_1(s,π(s))| + E[(π(s) - a)²]
 
-The actor and both targets move on every second step. Rewards are brought to a root mean square of 1, so that
-their units do not matter; the presets keep the paper's.
+The actor and both targets move on every second step. Two defaults depart from the paper, and the presets undo
+both: rewards are brought to a root mean square of 1, so that their units do not matter, and the learning rates
+are JAX-CORL's 1e-3, which gets further in runs shorter than the paper's million steps.
 """
 
 import jax
@@ -27,16 +28,14 @@ class Config(ValueConfig):
     alpha: float = traced(2.5, "α: 0 clones the log, larger values follow Q")
     target_noise: float = traced(0.2, "deviation of the noise on a', where actions span [-1, 1]")
     target_noise_clip: float = traced(0.5, "bound on that noise")
-    actor_learning_rate: float = traced(3e-4, "Adam's step size for π", POSITIVE)
-    critic_learning_rate: float = traced(3e-4, "Adam's step size for Q", POSITIVE)
+    actor_learning_rate: float = traced(1e-3, "Adam's step size for π", POSITIVE)
+    critic_learning_rate: float = traced(1e-3, "Adam's step size for Q", POSITIVE)
     target_rate: float = traced(0.005, "Polyak rate of the target networks", "(0, 1]")
     actor_period: int = static(2, "critic updates for each actor update")
 
 
-PRESETS = {
-    "locomotion": {"reward_scaling": "none"},
-    "antmaze": {"observation_scaling": "none", "reward_scaling": "none", "reward_shift": -1.0},
-}
+_PAPER = {"reward_scaling": "none", "actor_learning_rate": 3e-4, "critic_learning_rate": 3e-4}
+PRESETS = {"locomotion": _PAPER, "antmaze": {**_PAPER, "observation_scaling": "none", "reward_shift": -1.0}}
 
 
 class State(struct.PyTreeNode):

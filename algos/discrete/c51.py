@@ -40,8 +40,7 @@ class State(q_learning.State):
     support: Array
 
 
-_ATARI = {name: value for name, value in q_learning.ATARI.items() if name != "huber"}
-PRESETS = {"atari": {**_ATARI, "learning_rate": 2.5e-4, "support": (-10.0, 10.0)}, "minatar": q_learning.MINATAR}
+PRESETS = {"atari": {**q_learning.ATARI, "learning_rate": 2.5e-4, "support": (-10.0, 10.0)}, "minatar": q_learning.MINATAR}
 sampling = q_learning.sampling
 
 

@@ -3,7 +3,8 @@
     L(Q) = E[(Q(s,a) - r - γ Qt(s',a*))² / 2],    a* = argmax Q(s',·), or argmax Qt(s',·) without `double_q`
 
 Nothing keeps it close to the log, so it needs one that tries every action. `tightening_steps` adds optimality
-tightening (He et al., 2017), whose bounds hold only where the dynamics are deterministic.
+tightening (He et al., 2017), whose bounds hold only where the dynamics are deterministic. The atari preset is the
+"DQN (Adam)" of Agarwal et al. (2020); the original's RMSProp is not offered.
 """
 
 import jax
@@ -28,7 +29,7 @@ class Config(QConfig):
     tightening_weight: float = traced(4.0, "λ: of a violated bound, against the TD error")
 
 
-PRESETS = {"atari": q_learning.ATARI, "minatar": q_learning.MINATAR}
+PRESETS = {"atari": {**q_learning.ATARI, "huber": True}, "minatar": q_learning.MINATAR}
 
 
 def sampling(config: Config) -> Sampling:

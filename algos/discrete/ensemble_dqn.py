@@ -3,6 +3,8 @@
 Many Q-heads, each backed up from its own target head. The policy is greedy on their mean.
 
     L(Q) = E[mean_k (Q_k(s,a) - r - γ max Qt_k(s',·))² / 2]
+
+By default the online network picks a' and errors are squared; the atari preset has the paper's max and Huber loss.
 """
 
 import jax
@@ -24,7 +26,7 @@ class Config(QConfig):
     separate_networks: bool = static(False, "a whole network for each head, not one torso; use a handful of heads")
 
 
-PRESETS = {"atari": q_learning.ATARI, "minatar": q_learning.MINATAR}
+PRESETS = {"atari": {**q_learning.ATARI, "huber": True}, "minatar": q_learning.MINATAR}
 sampling = q_learning.sampling
 
 

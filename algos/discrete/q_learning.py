@@ -36,7 +36,6 @@ ATARI = {
     "decay": False,
     "adam_epsilon": 3.125e-4,
     "target_period": 2000,
-    "huber": True,
     "double_q": False,
     "reward_scaling": "none",
 }

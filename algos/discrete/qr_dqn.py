@@ -12,17 +12,16 @@ from jax import Array
 
 from offrl import nets
 from offrl.algos import acting, losses
-from offrl.algos.config import redefault, static
+from offrl.algos.config import static
 from offrl.algos.discrete import q_learning
-from offrl.algos.discrete.q_learning import QConfig, QFunction, State, of_actions
+from offrl.algos.discrete.q_learning import BackupConfig, QFunction, State, of_actions
 from offrl.algos.interface import Metrics
 from offrl.data import Batch, Spec
 
 
 @struct.dataclass
-class Config(QConfig):
+class Config(BackupConfig):
     quantiles: int = static(32, "N; the loss costs N² for each sample")
-    huber: bool = redefault(QConfig, "huber", True)
 
 
 PRESETS = {"atari": {**q_learning.ATARI, "quantiles": 200}, "minatar": q_learning.MINATAR}
@@ -33,7 +32,7 @@ def init(key: Array, spec: Spec, config: Config) -> State:
     return State.create(nets.action_values(key, spec, config, config.quantiles))
 
 
-def critic_loss(critic: QFunction, target: QFunction, batch: Batch, config: Config) -> tuple[Array, Array]:
+def critic_loss(critic: QFunction, target: QFunction, batch: Batch, config: BackupConfig) -> tuple[Array, Array]:
     def mean_of(quantiles: QFunction) -> QFunction:
         return lambda observations: quantiles(observations).mean(-1, keepdims=True)
 
@@ -41,7 +40,7 @@ def critic_loss(critic: QFunction, target: QFunction, batch: Batch, config: Conf
     rewards, weights, next_actions = q_learning.backup(mean_of(critic), mean_of(target), batch, weights, config)
     targets = rewards + weights * of_actions(target(batch.next_observations), next_actions)
     quantiles = of_actions(critic(batch.observations), batch.actions)
-    return losses.quantile_loss(quantiles, targets, config.huber).mean(), quantiles
+    return losses.quantile_loss(quantiles, targets).mean(), quantiles
 
 
 @jax.jit

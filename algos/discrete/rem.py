@@ -4,6 +4,8 @@ Every convex mixture of Q-heads should satisfy the Bellman equation. Each batch 
 uniform, uses it on both sides, and maximises after mixing. The policy is greedy on the heads' mean.
 
     L(Q) = E[(Σ_k w_k Q_k(s,a) - r - γ max_a' Σ_k w_k Qt_k(s',a'))² / 2]
+
+By default the online network picks a' and errors are squared; the atari preset has the paper's max and Huber loss.
 """
 
 import jax

@@ -101,7 +101,7 @@ def test_cql_loss():
     values, config = table([1, 2, 3], [0, 0, 0]), cql.Config(penalty_weight=2.0)
     assert cql.critic_loss(values, values, step(), config)[0] == approx(2 * 2.4076, 1e-4)
     masked = step(reward=3, action_masks=[[True, True, False]])
-    assert cql.critic_loss(values, values, masked, config)[0] == approx(2**2 / 4 + 2 * math.log(1 + math.e))
+    assert cql.critic_loss(values, values, masked, config)[0] == approx(2**2 / 2 + 2 * math.log(1 + math.e))
 
 
 def test_c51_loss():

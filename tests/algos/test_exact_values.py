@@ -8,7 +8,6 @@ from offrl.algos.exact.planning import soft_value_iteration, value_iteration
 from offrl.envs import tasks
 from offrl.envs.tabular import TabularMDP
 
-
 pytestmark = pytest.mark.slow
 
 
