@@ -23,6 +23,12 @@ class ContinuousActions:
     origin: Origin = "declared"
     kind = "continuous"
 
+    @classmethod
+    def around(cls, actions: np.ndarray) -> "ContinuousActions":
+        """The smallest box that holds these actions."""
+        flat = actions.reshape(len(actions), -1)
+        return cls(tuple(flat.min(0).tolist()), tuple(flat.max(0).tolist()), actions.shape[1:], "inferred")
+
     @property
     def size(self) -> int:
         return len(self.low)
@@ -112,7 +118,9 @@ def _read_discrete(actions: np.ndarray, labels: Sequence[Any] | None) -> tuple[n
     if actions.dtype.kind == "f":
         columns.as_float32(actions, "actions")
     origin: Origin = "inferred" if labels is None else "declared"
-    listed = np.unique(actions) if labels is None else np.array(list(labels))
+    if labels is not None and (isinstance(labels, str) or not np.iterable(labels)):
+        raise OffrlError(f"action_labels must list the actions, like range(4), not be {labels!r}.")
+    listed = np.unique(actions) if labels is None else columns.as_array(list(labels), "action_labels")
     if len(listed) > MAX_ACTIONS:
         raise OffrlError(
             f"There are {len(listed):,} distinct actions and the limit is {MAX_ACTIONS:,}; "
@@ -129,7 +137,7 @@ def _read_continuous(actions: np.ndarray, bounds: tuple[Any, Any] | None) -> tup
     actions = columns.as_float32(actions, "actions").copy()
     shape, flat = actions.shape[1:], actions.reshape(len(actions), -1)
     if bounds is None:
-        return actions, ContinuousActions(tuple(flat.min(0).tolist()), tuple(flat.max(0).tolist()), shape, "inferred")
+        return actions, ContinuousActions.around(actions)
     try:
         low, high = (np.broadcast_to(np.asarray(side, np.float32).ravel(), flat.shape[1]) for side in bounds)
     except (TypeError, ValueError):

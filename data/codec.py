@@ -22,7 +22,9 @@ from offrl.data.dataset import Dataset, check_states
 from offrl.data.errors import OffrlError
 from offrl.data.fields import Field, describe_fields
 
-# Keeps a wild observation from overflowing to inf, and so to NaN, inside a network.
+# A column that barely moved in the log must not swamp the others once it does move.
+MAX_DEVIATIONS = 1e3
+# Keeps an unscaled observation from overflowing to inf, and so to NaN, inside a network.
 LARGEST_INPUT = 1e15
 
 
@@ -50,7 +52,9 @@ class Codec(struct.PyTreeNode):
         """The codec of a training log, and notes on what it had to decide."""
         fields = describe_fields(data)
         if state_encoding == "number":
-            fields = tuple(Field(field.name, field.shape) if field.kind == "category" else field for field in fields)
+            fields = tuple(
+                dataclasses.replace(field, kind="number") if field.kind == "category" else field for field in fields
+            )
         offsets, scales = {}, {}
         for field in fields:
             values = data.store.parts[field.name][: len(data)].reshape(len(data), -1)
@@ -91,7 +95,7 @@ class Codec(struct.PyTreeNode):
         """Checks one raw observation or a batch. Returns its parts with a batch axis, and whether it had one."""
         if isinstance(observation, tuple) and self.fields[0].name:
             observation = dict(enumerate(observation))
-        given = columns.named_parts(observation)
+        given = columns.named_parts(columns.by_names(observation, self.fields[0].columns))
         parts, batched = {}, set()
         for field in self.fields:
             if field.name not in given:
@@ -132,7 +136,9 @@ class Codec(struct.PyTreeNode):
             if field.kind == "category":
                 part = jax.nn.one_hot(part.astype(jnp.int32) - field.first, field.count)
             else:
-                part = ((part - self.offsets[field.name]) / self.scales[field.name]).clip(-LARGEST_INPUT, LARGEST_INPUT)
+                offset, scale = self.offsets[field.name], self.scales[field.name]
+                limit = jnp.where(scale == 1, LARGEST_INPUT, MAX_DEVIATIONS)
+                part = ((part - offset) / scale).clip(-limit, limit)
             vectors.append(part.reshape(*leading, math.prod(part.shape[len(leading) :])))
         vector = {VECTOR: jnp.concatenate(vectors, -1)} if vectors else {}
         return images | vector if images else vector[VECTOR]

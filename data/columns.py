@@ -37,26 +37,51 @@ class Pieces:
 
 def as_column(value: Any, name: str) -> Any:
     """An array with at least one row. Columns that are still on disk or in pieces are left there."""
-    if not isinstance(value, h5py.Dataset | Pieces):
-        try:
-            value = np.asarray(value)
-            if value.dtype == object:
-                value = _without_objects(value, name)
-        except ValueError as error:
-            if isinstance(error, OffrlError):
-                raise
-            raise OffrlError(f"{name} have rows of different lengths; give every step the same shape.") from None
+    if not isinstance(value, h5py.Dataset | Pieces) or value.dtype == object:
+        value = as_array(value, name)
     if not value.shape or 0 in value.shape:
         raise OffrlError(f"{name} have shape {value.shape}; give one row for each step, and at least one step.")
-    return value if value.dtype.kind not in "SO" else np.char.decode(np.asarray(value).astype(bytes))
+    return np.char.decode(np.asarray(value), "utf-8") if value.dtype.kind == "S" else value
 
 
-def _without_objects(value: np.ndarray, name: str) -> np.ndarray:
-    for position, cell in enumerate(value.flat):
-        if cell is None or (isinstance(cell, float) and math.isnan(cell)):
-            row = position // math.prod(value.shape[1:])
-            raise OffrlError(f"{name}, row {row}: the value is missing; fill it in or remove its episode.")
-    return np.array(value.tolist())
+def as_array(value: Any, name: str) -> np.ndarray:
+    """A rectangular array of numbers or text, without missing cells."""
+    array = _rectangular(value, name)
+    # NumPy would turn a NaN in a list of text into the label "nan".
+    if array.dtype != object and (array.dtype.kind != "U" or isinstance(value, np.ndarray)):
+        return array
+    import pandas as pd
+
+    cells = np.atleast_1d(np.asarray(value, object))
+    if (missing := np.argwhere(pd.isna(cells))).size:
+        raise OffrlError(f"{name}, row {missing[0, 0]}: the value is missing; fill it in or remove its episode.")
+    array = _rectangular(cells.tolist(), name)
+    try:
+        return array.astype(float) if array.dtype == object else array  # such as decimals from a database
+    except (TypeError, ValueError):
+        raise OffrlError(f"{name} must be numbers or text, not {type(cells.flat[0]).__name__}; convert them.") from None
+
+
+def _rectangular(value: Any, name: str) -> np.ndarray:
+    try:
+        return np.asarray(value)
+    except ValueError:
+        raise OffrlError(f"{name} have rows of different lengths; give every step the same shape.") from None
+
+
+def column_names(table: Any) -> tuple[str, ...]:
+    """Those of a DataFrame; nothing else has any."""
+    return tuple(map(str, getattr(table, "columns", ())))
+
+
+def by_names(table: Any, names: tuple[str, ...]) -> Any:
+    """The columns of a DataFrame, a Series or a dict in this order. An array is taken as it is."""
+    if not names or not hasattr(table, "keys"):
+        return table
+    given = {str(key): key for key in table.keys()}  # noqa: SIM118 (a Series iterates over its values)
+    for name in (name for name in names if name not in given):
+        raise OffrlError(f"The observation lacks the column {name!r}; give it {', '.join(names)}.")
+    return _rectangular([np.asarray(table[given[name]]) for name in names], "observations").T
 
 
 def named_parts(observations: Any, prefix: str = "") -> dict[str, Any]:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from offrl.data import audit, columns
-from offrl.data.actions import ActionSpace, DiscreteActions, read_actions
+from offrl.data.actions import ActionSpace, ContinuousActions, DiscreteActions, read_actions
 from offrl.data.arguments import whole_number
 from offrl.data.errors import OffrlError, unknown
 from offrl.data.store import UNKNOWN, Store, build_store
@@ -35,6 +35,7 @@ class Dataset:
     name: str = "arrays"
     env: str | None = None  # set only by built-in logs: a file never chooses what code runs
     reference_scores: tuple[float, float] | None = None
+    column_names: tuple[str, ...] = ()  # of the observations, if they were a DataFrame
     remarks: tuple[str, ...] = ()  # what the reader had to decide
 
     def __post_init__(self) -> None:
@@ -67,7 +68,7 @@ class Dataset:
         """Checks and copies one row per step, episode after episode.
 
         Args:
-            observations: an array or a dict of arrays, with one row per step or one more per episode.
+            observations: an array, a DataFrame or a dict of arrays, with one row per step or one more per episode.
             actions: floats are continuous; integers, booleans and text are discrete labels.
             terminals: where the task terminated, so that nothing follows.
             timeouts: where the episode was cut although the task would have gone on.
@@ -93,6 +94,9 @@ class Dataset:
         if time_limit is not None:
             last_steps = np.flatnonzero(ends)
             terminals[last_steps[np.diff(last_steps, prepend=-1) == whole_number("time_limit", time_limit)]] = False
+        names = columns.column_names(observations)
+        if set(columns.column_names(next_observations)) == set(names):
+            next_observations = columns.by_names(next_observations, names)
         store = build_store(observations, next_observations, action_masks, next_action_masks, ends)
         if store.masks is not None:
             space = _check_masks(store.masks[:steps], actions, space)
@@ -109,6 +113,7 @@ class Dataset:
             _read_categories(observation_categories, store),
             name,
             reference_scores=checked_references(reference_scores),
+            column_names=names,
             remarks=() if flagged else ("The last row has no end flag, so its episode counts as cut by a timeout.",),
         )
 
@@ -205,7 +210,10 @@ class Dataset:
         steps = self.steps_of(chosen)
         per_step = ("actions", "rewards", "terminals", "ends", "propensities")
         taken = {name: column[steps] for name in per_step if (column := getattr(self, name)) is not None}
-        return dataclasses.replace(self, store=self.store.take(steps), **taken)
+        space = self.action_space
+        if isinstance(space, ContinuousActions) and space.origin == "inferred":
+            space = ContinuousActions.around(taken["actions"])
+        return dataclasses.replace(self, store=self.store.take(steps), action_space=space, **taken)
 
     def split(self, fraction: float = 0.8, seed: int = 0) -> tuple["Dataset", "Dataset"]:
         """A random `fraction` of the episodes, and the rest."""
@@ -214,7 +222,7 @@ class Dataset:
                 f"A split needs a fraction between 0 and 1 and two or more episodes, not {fraction} of {self.episodes}."
             )
         count = min(max(round(fraction * self.episodes), 1), self.episodes - 1)
-        order = np.random.default_rng(seed).permutation(self.episodes)
+        order = np.random.default_rng(whole_number("seed", seed, least=0)).permutation(self.episodes)
         return self.take(np.sort(order[:count])), self.take(np.sort(order[count:]))
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -246,9 +254,13 @@ def checked_references(scores: Any) -> tuple[float, float] | None:
 
 
 def _read_propensities(column: Any, steps: int, space: ActionSpace) -> np.ndarray:
-    values = columns.per_step(column, "propensities", steps)
+    # In float64, since a density over many dimensions leaves float32's range.
+    values = np.array(columns.as_column(column, "propensities"))
+    if values.dtype.kind not in "biuf" or values.shape not in ((steps,), (steps, 1)):
+        raise OffrlError(f"propensities are {values.dtype} of shape {values.shape}; give {steps} numbers.")
+    values = values.astype(np.float64).reshape(-1)
     discrete = isinstance(space, DiscreteActions)
-    if (strays := np.flatnonzero((values <= 0) | (discrete & (values > 1 + 1e-6)))).size:
+    if (strays := np.flatnonzero((values <= 0) | ~np.isfinite(values) | (discrete & (values > 1 + 1e-6)))).size:
         expected = "a probability above 0 and at most 1" if discrete else "a density above 0"
         raise OffrlError(f"propensities, row {strays[0]}: {values[strays[0]]:g} is not {expected}; mend the cell.")
     return values
@@ -258,7 +270,7 @@ def _check_masks(masks: np.ndarray, actions: np.ndarray, space: ActionSpace) -> 
     if not isinstance(space, DiscreteActions):
         raise OffrlError("action_masks are for discrete actions, but these are continuous; drop the masks.")
     width = masks.shape[1]
-    if space.origin == "inferred" and space.size < width and set(space.labels) <= set(range(width)):
+    if space.origin == "inferred" and 0 in space.labels and set(space.labels) < set(range(width)):
         space = DiscreteActions(tuple(range(width)))
     if space.size != width:
         raise OffrlError(f"action_masks have {width} columns for {space.size} actions; pass action_labels to match.")
@@ -272,7 +284,9 @@ def _read_categories(declared: int | range | Mapping[str, int | range] | None, s
     for name, values in ({} if declared is None else columns.named_parts(declared)).items():
         if name not in store.parts:
             raise unknown("observation in observation_categories", name, store.parts)
-        states = categories[name] = values if isinstance(values, range) else range(values)
+        states = categories[name] = (
+            values if isinstance(values, range) else range(whole_number("observation_categories", values))
+        )
         check_states(store.parts[name], states, columns.part_label("observations", name))
     return categories
 

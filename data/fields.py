@@ -22,6 +22,7 @@ class Field:
     first: int = 0  # categories run from `first` to `first + count - 1`
     count: int = 0
     channels_first: bool = False
+    columns: tuple[str, ...] = ()  # their names, if the log was a DataFrame
 
     @property
     def size(self) -> int:
@@ -41,7 +42,8 @@ class Field:
 
 
 def describe_fields(data: Dataset) -> tuple[Field, ...]:
-    return tuple(_describe(name, part, data.categories.get(name)) for name, part in data.store.parts.items())
+    fields = (_describe(name, part, data.categories.get(name)) for name, part in data.store.parts.items())
+    return tuple(dataclasses.replace(field, columns=data.column_names) for field in fields)
 
 
 def _describe(name: str, part: np.ndarray, states: range | None) -> Field:

@@ -37,6 +37,8 @@ def write_minari(
     folder = check_unused(path)
     if data.rewards is None or not (data.has_successor & (data.store.continues | data.ends)).all():
         raise OffrlError("Minari needs rewards and unbroken episodes with their final observations; this log has not.")
+    for part in (part for part in data.store.parts if "/" in part):
+        raise OffrlError(f"Minari cannot store the observation key {part!r}; rename it without the slash.")
     name = re.sub(r"[^-\w]", "_", folder.name)
     metadata: dict[str, Any] = {
         "dataset_id": name if re.fullmatch(r".+-v\d+", name) else f"{name}-v0",

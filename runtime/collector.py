@@ -32,7 +32,9 @@ class Collector:
         parts = {name: part.reshape(*shape, *part.shape[1:]) for name, part in parts.items()}
         masks = None if masks is None else masks.reshape(*shape, -1)
         zeros: Any = np.zeros(shape, np.float32)
-        actions: Any = zeros.astype(np.int32) if self._codec.discrete else np.zeros((*shape, self._codec.actions.size), "f")
+        actions: Any = (
+            zeros.astype(np.int32) if self._codec.discrete else np.zeros((*shape, self._codec.actions.size), "f")
+        )
         return Batch(parts, actions, zeros, parts, zeros > 0, None, masks, masks, None, {PROBABILITY: zeros})
 
     def gather(self, actor: Actor, step: int | None) -> tuple[Batch, np.ndarray]:
@@ -97,7 +99,7 @@ def replay_dataset(buffer: Table, codec: Codec, name: str) -> Dataset:
         buffer.terminals[rows],
         np.diff(episodes[order], append=-1) != 0,
         {part: values[successors] for part, values in buffer.observations.items()},
-        probabilities if probabilities.all() else None,
+        probabilities if probabilities.all() and np.isfinite(probabilities).all() else None,
         action_masks=None if buffer.masks is None else buffer.masks[rows],
         next_action_masks=None if buffer.masks is None else buffer.masks[successors],
         observation_categories={field.name: field.states for field in codec.fields if field.kind == "category"},

@@ -103,6 +103,9 @@ def make_job(
         data = collect("random", env, PROBE_EPISODES)
     env = data.env if env is None else env
     algorithm, steps = registry.resolve(algo, data.action_space.kind), whole_number("steps", steps)
+    if not logged and hasattr(algorithm.Config, "observation_scaling"):
+        # Random episodes say little about the states that a trained policy visits.
+        algorithm = dataclasses.replace(algorithm, overrides={**algorithm.overrides, "observation_scaling": "none"})
     config = registry.make_config(algorithm, preset, settings, steps)
     members = make_members(config, seeds, seed, sweep)
 
@@ -111,23 +114,28 @@ def make_job(
         sampling = dataclasses.replace(sampling, round_updates=whole_number("round_updates", round_updates))
     if sampling.unit == "episodes" and sampling.length is None:
         sampling = dataclasses.replace(sampling, length=int(data.episode_lengths.max()))
-    _check_sources(algorithm.name, sampling, data if logged else None, env)
+    _check_sources(algorithm.name, sampling, data if logged else None, env, getattr(config, "frame_stack", 1))
     if env is not None:
         data = _fitted_to(env, data, collects=sampling.uses(FRESH))
 
     scaling: dict[str, Any] = {name: getattr(config, name) for name in CODEC_SETTINGS if hasattr(config, name)}
-    # Random episodes say little about the states that a trained policy visits.
-    scaling |= {} if logged else {"observation_scaling": "none"}
     codec, notes = Codec.fit(data, **scaling)
+    notes = [*data.notes, *notes, *_unused(algorithm.name, sampling, data)] if logged else []
     blueprint = Blueprint(algorithm, config, codec.spec(data), codec)
     steps, shards = (0, 1) if algorithm.solve else (steps, shard_count(data, _budget_bytes(memory_budget_mb)))
     if shards > 1:
         notes.append(
             f"The log takes {data.nbytes / 1e6:,.0f} MB, over the memory budget, so it streams in {shards} shards."
         )
-    return Job(
-        blueprint, data, logged, sampling, members, steps, env, preset, [*data.notes, *notes] if logged else [], shards
-    )
+    return Job(blueprint, data, logged, sampling, members, steps, env, preset, notes, shards)
+
+
+def _unused(name: str, sampling: Sampling, data: Dataset) -> list[str]:
+    if not sampling.uses(LOG):
+        return [f"{name} draws no batches from the log, which only sets its scalers."]
+    if sampling.unit == "sarsa" and (left_out := len(data) - usable_steps(data, "sarsa").sum()):
+        return [f"{name} leaves out {left_out:,} of {len(data):,} rows, whose next action is not logged."]
+    return []
 
 
 def _budget_bytes(megabytes: float | None) -> float:
@@ -139,7 +147,9 @@ def _budget_bytes(megabytes: float | None) -> float:
     return megabytes * 1e6
 
 
-def _check_sources(name: str, sampling: Sampling, data: Dataset | None, env: EnvSource | None) -> None:
+def _check_sources(
+    name: str, sampling: Sampling, data: Dataset | None, env: EnvSource | None, frame_stack: int
+) -> None:
     if sampling.uses(FRESH) and env is None:
         raise OffrlError(f"{name} gathers its own experience; give it an env.")
     if data is None:
@@ -148,6 +158,12 @@ def _check_sources(name: str, sampling: Sampling, data: Dataset | None, env: Env
         return
     if sampling.needs_rewards and data.rewards is None:
         raise OffrlError(f"{name} needs rewards, and {data.name} has none; add them, or clone the log with bc.")
+    in_order = sampling.unit in ("sarsa", "episodes") or frame_stack > 1
+    if in_order and (breaks := (~data.store.continues & ~data.ends).sum()) > (~data.ends).sum() / 2:
+        raise OffrlError(
+            f"{name} needs steps in order, but {breaks:,} of {len(data):,} rows are not followed by their next "
+            "observation; sort the log by episode and time."
+        )
     if not usable_steps(data, sampling.unit).any():
         raise OffrlError(
             f"No step of {data.name} terminates or is followed by another, so {name} has nothing to learn from; "

@@ -82,7 +82,8 @@ class Loop:
             return step // every > start // every
 
         evaluates = self._job.env is not None and due(schedule.eval_every) and not self.interrupted
-        saves = self._folder is not None and due(schedule.checkpoint_every)
+        overdue = time.monotonic() - self._saved_at > CHECKPOINT_SECONDS
+        saves = self._folder is not None and (due(schedule.checkpoint_every) or overdue)
         if not (due(schedule.log_every) or evaluates or saves or self.finished or self.interrupted):
             return
         assert isinstance(self._population, Population)
@@ -101,7 +102,7 @@ class Loop:
         for log in logs:
             log.write(rows)
         progress.show(self.history.latest())
-        if saves or self.finished or self.interrupted or time.monotonic() - self._saved_at > CHECKPOINT_SECONDS:
+        if saves or self.finished or self.interrupted:
             self._save()
 
     def _evaluate(self) -> None:

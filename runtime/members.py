@@ -28,6 +28,8 @@ def make_members(config: Any, seeds: int | Sequence[int], seed: int, sweep: Mapp
         listed: Sequence[int] = range(first, first + whole_number("seeds", seeds))
     else:
         listed = [whole_number("Each seed", each, least=0) for each in np.ravel(seeds).tolist()]
+    if sweep is not None and not hasattr(sweep, "items"):
+        raise OffrlError(f"sweep must be a dict of lists, like {{'expectile': [0.7, 0.9]}}, not {sweep!r}.")
     axes = {name: _swept_values(config, name, values) for name, values in (sweep or {}).items()}
     count = len(listed) * int(np.prod([len(values) for values in axes.values()]))
     if not 0 < count <= MAX_MEMBERS or len(set(listed)) < len(listed):

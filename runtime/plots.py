@@ -15,12 +15,12 @@ COLUMNS = 3
 
 
 def learning_curves(
-    history: pd.DataFrame, members: Sequence[Member], metrics: list[str] | None, log_return: float | None
+    history: pd.DataFrame, members: Sequence[Member], metrics: Sequence[str], log_return: float | None
 ) -> Figure:
     known = [name for name in history if name not in LABELS and history[name].notna().any()]
     if not known:
         raise OffrlError("This run has no metrics to plot.")
-    for name in set(metrics or ()) - set(known):
+    for name in set(metrics) - set(known):
         raise unknown("metric", name, known)
     shown = metrics or sorted(known, key=lambda name: name != RETURN)
     columns = min(COLUMNS, len(shown))

@@ -1,5 +1,6 @@
 """A trained policy, in the user's units and labels."""
 
+import numbers
 import os
 from typing import Any, NamedTuple
 
@@ -26,10 +27,12 @@ class Decision(NamedTuple):
 class Policy:
     """Takes one raw observation or a batch of them. A policy with memory treats each row as its own episode."""
 
-    def __init__(self, actor: Actor, mode: str = "greedy", epsilon: float = 0.0):
+    def __init__(self, actor: Actor, mode: str = "greedy", epsilon: Any = 0.0):
         if mode not in MODES:
             raise unknown("acting mode", mode, MODES)
-        if not (0 < epsilon <= 1 if mode == "epsilon" else epsilon == 0):
+        if not isinstance(epsilon, numbers.Real) or not (
+            0 < float(epsilon) <= 1 if mode == "epsilon" else epsilon == 0
+        ):
             raise OffrlError(f"The mode 'epsilon', and no other, takes an epsilon in (0, 1]; got {mode!r}, {epsilon}.")
         if mode == "epsilon" and not actor.blueprint.codec.discrete:
             raise OffrlError("The mode 'epsilon' is for discrete actions; use 'sample' to explore continuous ones.")
@@ -134,7 +137,7 @@ class Policy:
     def _checked_masks(self, mask: Any, rows: int) -> np.ndarray | None:
         if mask is None:
             return None
-        masks, size = columns.as_flags(np.atleast_2d(mask), "mask"), self.action_space.size
+        masks, size = columns.as_flags(np.atleast_2d(columns.as_array(mask, "masks")), "mask"), self.action_space.size
         if not self._codec.discrete or masks.shape not in ((1, size), (rows, size)) or not masks.any(-1).all():
             raise OffrlError(f"A mask needs a flag for each discrete action, at least one set ({self.action_space}).")
         return np.broadcast_to(masks, (rows, size))

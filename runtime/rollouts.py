@@ -132,7 +132,7 @@ def _playing(
                 lambda: _steps(pool, *zip(*(_uniform(lane.env, lane.view, rng) for lane in pool.lanes), strict=True)),
             )
     if pool.capped and max_steps is None:
-        message = f"{pool.capped} episodes had not ended after {pool.max_steps:,} steps and were cut; see max_steps."
+        message = f"{pool.capped} episodes were cut after {pool.max_steps:,} steps; give the environment a time limit."
         warnings.warn(message, OffrlWarning, stacklevel=4)
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from offrl.data import Dataset
 from offrl.data.errors import OffrlError
-from offrl.runtime import files, trees, workdir
+from offrl.runtime import trees, workdir
 from offrl.runtime.actor import actor_factory
 from offrl.runtime.blueprint import Blueprint
 from offrl.runtime.logs import Row
@@ -75,8 +75,8 @@ class Run:
         """The experience that each member of an online run gathered."""
         return self.read_replays()
 
-    def plot(self, metrics: list[str] | None = None) -> "Figure":
-        """Learning curves: the mean over seeds, and their range."""
+    def plot(self, *metrics: str) -> "Figure":
+        """Learning curves: the mean over seeds, and their range. By default, of every metric."""
         from offrl.runtime.plots import learning_curves
 
         return learning_curves(self.history, self.members, metrics, self.result.get("log_mean_return"))
@@ -102,10 +102,7 @@ def load_run(path: str | os.PathLike[str], algo: Any = None) -> Run:
         template = {"states": trees.stacked_shapes(blueprint.state_shapes(), len(members))}
         stacked = trees.from_arrays(template, saved.arrays)["states"]
         states = [trees.member(stacked, index) for index in range(len(members))]
-    result = {**description, "step": saved.step, "interrupted": True}
-    if (folder / workdir.RESULT).exists():
-        finished = files.read_versioned(folder / workdir.RESULT, "run", workdir.FORMAT)
-        result = finished if finished["step"] == saved.step else result
+    result = workdir.read_result(folder, saved.step) or {**description, "step": saved.step, "interrupted": True}
     return Run(
         [Policy(actor) for actor in actor_factory(blueprint, [member.settings for member in members])(states)],
         members,

@@ -1,5 +1,7 @@
 """Fingerprints an algorithm's code, so that an edited loss never resumes an old run."""
 
+import contextlib
+import dataclasses
 import functools
 import hashlib
 import inspect
@@ -12,6 +14,7 @@ import jax
 import numpy as np
 
 from offrl.algos.interface import FUNCTIONS, Algorithm
+from offrl.runtime import trees
 
 _LIBRARIES = ("<frozen", *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")))
 _CONSTANTS = (bool, int, float, str, bytes, type(None))
@@ -22,7 +25,7 @@ def source_hash(algorithm: Algorithm) -> str:
 
     It reads the bytecode that runs, not files, so it sees notebook cells and ignores comments.
     """
-    roots = tuple(getattr(algorithm.module, name, None) for name in FUNCTIONS)
+    roots = tuple(getattr(algorithm.module, name, None) for name in ("Config", *FUNCTIONS))
     package = str(getattr(algorithm.update or algorithm.solve, "__module__", "")).partition(".")[0]
     return hashlib.sha256("\n".join(_Walk(package).tokens(roots)).encode()).hexdigest()
 
@@ -37,7 +40,7 @@ class _Walk:
         if isinstance(value, _CONSTANTS):
             yield repr(value)
         elif isinstance(value, np.ndarray | np.generic | jax.Array):
-            yield hashlib.sha256(np.asarray(value).tobytes()).hexdigest()
+            yield trees.digest(trees.to_arrays(value))
         elif isinstance(value, types.ModuleType):
             for name in names if self._is_own(value.__name__, getattr(value, "__file__", "<frozen")) else ():
                 if name in vars(value):
@@ -54,20 +57,31 @@ class _Walk:
             return list(value.values() if isinstance(value, dict) else value)
         if isinstance(value, functools.partial):
             return [value.func, value.args, value.keywords]
-        if isinstance(value, type) and self._is_own(value.__module__, _file_of(value)):
-            return [member for name, member in vars(value).items() if name == "__call__" or "__" not in name]
-        return []
+        if isinstance(value, property | classmethod | staticmethod | types.MethodType):
+            return [value.fget if isinstance(value, property) else value.__func__]
+        if isinstance(value, type):
+            own = self._is_own(value.__module__, _file_of(value))
+            members = [member for name, member in vars(value).items() if name == "__call__" or "__" not in name]
+            return [*members, *value.__bases__] if own else [value.__qualname__]
+        fields = dataclasses.fields(value) if dataclasses.is_dataclass(value) else ()
+        return [type(value), *(getattr(value, field.name, None) for field in fields)]
 
     def _function_tokens(self, function: Any) -> Iterator[str]:
-        code = getattr(function, "__code__", None)
+        code, enclosed = getattr(function, "__code__", None), []
+        for cell in getattr(function, "__closure__", None) or ():
+            with contextlib.suppress(ValueError):  # the cell is empty
+                enclosed.append(cell.cell_contents)
         if code is None or not self._is_own(function.__module__, code.co_filename):
+            # Of a library's function, such as an optimiser's: which it is, and the settings that it was made with.
+            yield str(getattr(function, "__qualname__", ""))
+            settings = (*_CONSTANTS, tuple, types.FunctionType)
+            yield from self.tokens(tuple(value for value in enclosed if isinstance(value, settings)))
             return
         names: tuple[str, ...] = ()
         for inner in _nested(code):
             names += inner.co_names
             literals = [item for item in inner.co_consts if isinstance(item, (*_CONSTANTS, tuple))]
             yield f"{inner.co_code.hex()} {inner.co_names} {[x for x in literals if x is not function.__doc__]}"
-        enclosed = [cell.cell_contents for cell in function.__closure__ or ()]
         named = [function.__globals__[name] for name in names if name in function.__globals__]
         for value in (function.__defaults__, function.__kwdefaults__, *enclosed, *named):
             yield from self.tokens(value, names)

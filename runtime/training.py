@@ -145,4 +145,9 @@ def _write_outputs(run: Run, folder: Path) -> None:
     for index, replay in enumerate(run.replays):
         if not (path := folder / folders.REPLAYS / str(index)).exists():
             replay.save(path)
-    files.write_json(folder / folders.RESULT, run.result)
+    # Scores are never replaced: not by none, and not by those of another environment.
+    earlier = folders.read_result(folder, run.step)
+    if earlier is None or earlier["returns"] is None:
+        files.write_json(folder / folders.RESULT, run.result)
+    elif run.returns is None:
+        run.result = earlier

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -33,6 +34,12 @@ def read_config(folder: Path) -> dict[str, Any]:
     return files.read_versioned(folder / CONFIG, "run", FORMAT)
 
 
+def read_result(folder: Path, step: int) -> dict[str, Any] | None:
+    """The result that the run wrote when it finished at this step."""
+    result = files.read_versioned(folder / RESULT, "run", FORMAT) if (folder / RESULT).exists() else None
+    return result if result and result["step"] == step else None
+
+
 @contextlib.contextmanager
 def claimed(folder: Path, description: dict[str, Any]) -> Iterator[None]:
     """Holds the folder for one process. It must be free of runs, or hold the one described."""
@@ -45,9 +52,18 @@ def claimed(folder: Path, description: dict[str, Any]) -> Iterator[None]:
     except filelock.Timeout:
         raise OffrlError(f"Another run is writing to {folder}; wait for it, or choose another workdir.") from None
     with lock:
-        if not _check_identity(folder, description):
+        if new := not _check_identity(folder, description):
             files.write_json(folder / CONFIG, {"format": FORMAT, **description})
-        yield
+        try:
+            yield
+        except OffrlError:
+            # A run that was refused before it learned anything must not block the corrected one.
+            if new and not (folder / CHECKPOINTS).exists():
+                for name in (TENSORBOARD, PREPARED):
+                    shutil.rmtree(folder / name, ignore_errors=True)
+                for name in (METRICS, CONFIG):
+                    (folder / name).unlink(missing_ok=True)
+            raise
 
 
 def _check_identity(folder: Path, description: dict[str, Any]) -> bool:

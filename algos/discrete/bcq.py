@@ -53,7 +53,9 @@ def likely(behaviour: nets.Network, observations: Observations, masks: Array | N
 def critic_loss(
     critic: QFunction, target: QFunction, behaviour: nets.Network, batch: Batch, config: Config
 ) -> tuple[Array, Array]:
-    masks: dict[str, Any] = {"next_action_masks": likely(behaviour, batch.next_observations, batch.next_action_masks, config)}
+    masks: dict[str, Any] = {
+        "next_action_masks": likely(behaviour, batch.next_observations, batch.next_action_masks, config)
+    }
     if config.operator != "bellman":
         # A gap is measured to the best likely action, and needs the logged action's value even if that is rare.
         logged = jax.nn.one_hot(batch.actions, masks["next_action_masks"].shape[-1], dtype=bool)

@@ -40,7 +40,10 @@ class State(q_learning.State):
     support: Array
 
 
-PRESETS = {"atari": {**q_learning.ATARI, "learning_rate": 2.5e-4, "support": (-10.0, 10.0)}, "minatar": q_learning.MINATAR}
+PRESETS = {
+    "atari": {**q_learning.ATARI, "learning_rate": 2.5e-4, "support": (-10.0, 10.0)},
+    "minatar": q_learning.MINATAR,
+}
 sampling = q_learning.sampling
 
 

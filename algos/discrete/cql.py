@@ -23,7 +23,9 @@ from offrl.data import Batch
 
 @struct.dataclass
 class Config(QConfig):
-    penalty_weight: float = traced(4.0, "w: 0 is plain Q-learning; the paper takes 4 for its smallest logs and 1 for large ones")
+    penalty_weight: float = traced(
+        4.0, "w: 0 is plain Q-learning; the paper takes 4 for its smallest logs and 1 for large ones"
+    )
     quantiles: int = static(1, "1 is a plain Q-function; more learn the return's distribution")
 
 

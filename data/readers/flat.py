@@ -17,14 +17,15 @@ SPELLINGS = {
     "observations": ("observations", "observation", "obs"),
     "actions": ("actions", "action", "acts"),
     "rewards": ("rewards", "reward", "rews"),
-    "terminals": ("terminals", "terminal", "terminations", "terminated", "dones", "done"),
+    "terminals": ("terminals", "terminal", "terminations", "terminated"),
+    "dones": ("dones", "done"),
     "timeouts": ("timeouts", "timeout", "truncations", "truncated"),
     "next_observations": ("next_observations", "next_observation", "next_obs"),
     "propensities": ("propensities", "propensity"),
     "action_masks": ("action_masks", "action_mask"),
     "next_action_masks": ("next_action_masks", "next_action_mask"),
 }
-EPISODE_COLUMNS = ("episode_lengths", "indices")
+EPISODE_COLUMNS = ("episode_lengths", "indices", "episode_starts")
 
 
 @contextlib.contextmanager
@@ -41,12 +42,10 @@ def whole_file() -> Iterator[None]:
 
 
 def find_columns(arrays: Mapping[str, Any]) -> dict[str, Any]:
-    """The arguments of `Dataset.from_arrays`. Arrays that fill no role are never opened."""
+    """The arrays by role. Those that fill no role are never opened."""
     found = {}
     for role, spellings in SPELLINGS.items():
         present = [name for name in spellings if name in arrays]
-        # Beside a column that tells terminals from timeouts, "done" merely repeats both.
-        present = [name for name in present if not name.startswith("done")] or present
         if len(present) > 1:
             raise OffrlError(f"both {present[0]!r} and {present[1]!r} could be the {role}; keep one of them.")
         if present:
@@ -60,9 +59,13 @@ def find_columns(arrays: Mapping[str, Any]) -> dict[str, Any]:
 def read_flat(arrays: Mapping[str, Any], options: dict[str, Any]) -> Dataset:
     found, remarks = find_columns(arrays), []
     steps = columns.as_column(found["actions"], "actions").shape[0]
-    if "timeouts" in found and not any(name in arrays for name in SPELLINGS["terminals"][:4]):
-        done = columns.flags(found.get("terminals"), "dones", steps)
-        found["terminals"] = done & ~columns.flags(found["timeouts"], "timeouts", steps)
+    if "dones" in found:
+        # "Done" means that the episode ended, so it is what the other flag leaves over.
+        done = columns.flags(found.pop("dones"), "dones", steps)
+        if "terminals" not in found:
+            found["terminals"] = done & ~columns.flags(found.get("timeouts"), "timeouts", steps)
+        elif "timeouts" not in found:
+            found["timeouts"] = done
     if any(name in arrays for name in EPISODE_COLUMNS):
         last_steps = _last_steps(arrays, steps)
         lengths, ends = np.diff(last_steps, prepend=-1), np.isin(np.arange(steps), last_steps)
@@ -74,7 +77,7 @@ def read_flat(arrays: Mapping[str, Any], options: dict[str, Any]) -> Dataset:
             # The `imitation` library and Berkeley's CS285 set this flag at the time limit too.
             found["time_limit"] = int(options.get("time_limit", lengths.max()))
             remarks.append(f"Episodes of {found['time_limit']} steps count as cut by a time limit, not as terminated.")
-        found["timeouts"] = ends
+        found["timeouts"] = ends | columns.flags(found.get("timeouts"), "timeouts", steps)
     elif "timeouts" not in found:
         remarks.append("The file has no timeouts, so any episode that a time limit cut is not marked as cut.")
     return with_remarks(Dataset.from_arrays(**(found | options)), remarks)
@@ -87,6 +90,8 @@ def with_remarks(data: Dataset, remarks: list[str]) -> Dataset:
 def _last_steps(arrays: Mapping[str, Any], steps: int) -> np.ndarray:
     name = next(name for name in EPISODE_COLUMNS if name in arrays)
     values = np.asarray(arrays[name]).ravel()
+    if name == "episode_starts":  # flags, as Stable-Baselines writes them
+        values = np.flatnonzero(columns.flags(values, name, steps)[1:]) + 1
     stops = np.cumsum(values) if name == "episode_lengths" else np.append(values, steps)
     if not stops.size or stops[-1] != steps or (np.diff(stops, prepend=0) < 1).any():
         raise OffrlError(f"{name} do not divide the {steps} steps into episodes; mend or remove that array.")

@@ -25,6 +25,7 @@ def read_hdf5(path: Path, options: dict[str, Any]) -> Dataset:
 
 def _read_d3rlpy_1(file: h5py.File, options: dict[str, Any]) -> Dataset:
     found, remarks = find_columns(file), []
+    found.pop("dones", None)
     steps = len(found["actions"])
     ends = columns.flags(file["episode_terminals"], "episode_terminals", steps)
     terminals = columns.flags(found.get("terminals"), "terminals", steps)

@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 from gymnasium import spaces
 from hypothesis import given
@@ -52,6 +53,22 @@ def test_dict_keys_may_come_in_any_order_and_a_missing_one_is_named():
     np.testing.assert_array_equal(encode(codec, {"pos": pos, "goal": goal}), encode(codec, {"goal": goal, "pos": pos}))
     with pytest.raises(OffrlError, match="key 'goal'"):
         encode(codec, {"pos": pos})
+
+
+def test_a_dataframes_columns_may_come_in_any_order():
+    table = pd.DataFrame({"x": [0.0, 1, 2], "y": [5.0, 3, 9]})
+    data = Dataset.from_arrays(table, [0, 1, 0], next_observations=table[["y", "x"]] + 1)
+    np.testing.assert_array_equal(data.next_observations, table + 1)
+    codec = Codec.from_json(json.loads(json.dumps(Codec.fit(data)[0].to_json())))
+    np.testing.assert_array_equal(encode(codec, table[["y", "x"]]), encode(codec, table.to_numpy()))
+    for row in (table[["y", "x"]].iloc[1], {"y": 3, "x": 1}):
+        np.testing.assert_array_equal(encode(codec, row), encode(codec, [1, 3]))
+    with pytest.raises(OffrlError, match="lacks the column 'y'"):
+        encode(codec, table[["x"]])
+
+
+def test_a_column_that_barely_moved_cannot_explode():
+    assert encode(Codec.fit(Dataset.from_arrays([0, 1e-9, 0], [0, 1, 0]))[0], 0.01).item() == 1000
 
 
 def test_images_become_channels_last_and_states_one_hot():

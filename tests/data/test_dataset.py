@@ -1,4 +1,7 @@
+from decimal import Decimal
+
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -77,6 +80,15 @@ def test_floats_stay_continuous_and_unlogged_actions_are_flagged():
     assert noted(Dataset.from_arrays(range(2), ["a", "b"], action_labels=["a", "b", "c"]), "never logged")
 
 
+def test_decimals_are_numbers_and_tiny_densities_survive():
+    data = Dataset.from_arrays([0, 1], [Decimal("0.5"), Decimal(2)], [Decimal(1)] * 2, propensities=[1e-60, 1e60])
+    assert (data.action_space.high, data.returns[0], data.propensities.tolist()) == ((2,), 2, [1e-60, 1e60])
+
+
+def test_inferred_bounds_come_from_the_episodes_taken():
+    assert Dataset.from_arrays(range(4), [0.0, 1, 0, 100], timeouts=[0, 1, 0, 1]).take([0]).action_space.high == (1,)
+
+
 def test_uint8_survives_and_the_callers_arrays_stay_theirs():
     observations, rewards = np.array([[1, 2, 3]], np.uint8), np.ones(1, np.float32)
     data = Dataset.from_arrays(observations, [0], rewards)
@@ -106,6 +118,11 @@ def test_a_bad_cell_is_named(column, value):
         ({"terminals": np.arange(7)}, "terminals, row 2"),
         ({"actions": []}, "at least one step"),
         ({"actions": ["a", None] + ["b"] * 5}, "row 1: the value is missing"),
+        ({"actions": ["a", "b", np.nan] + ["b"] * 4}, "row 2: the value is missing"),
+        ({"actions": pd.Series(["é"] * 6 + [None], dtype="string")}, "row 6: the value is missing"),
+        ({"observations": pd.DataFrame({"x": 1.0, "y": pd.array([1] * 6 + [None])})}, "row 6: the value is missing"),
+        ({"actions": [0] * 7, "action_labels": 2}, "must list the actions"),
+        ({"actions": [1, 2] * 3 + [1], "action_masks": np.ones((7, 3))}, "pass action_labels"),
         ({"actions": np.ones((7, 2), int)}, "one label per row"),
         ({"actions": [0, 1, 2, 101, 4, 5, 6], "action_bounds": (0, 100)}, "row 3, column 0: 101 is outside"),
         ({"actions": [0, 1, 2, 0, 0, 0, 0], "action_labels": [0, 1]}, "row 2: 2 is not among"),

@@ -60,9 +60,18 @@ def test_a_cut_off_file_and_a_bad_cell_are_named(tmp_path, name):
         offrl.load(path)
 
 
-def test_dones_that_include_timeouts_are_not_terminals(tmp_path):
-    arrays = seven_rows()
-    arrays["dones"] = arrays.pop("terminals") | arrays["timeouts"]
+@pytest.mark.parametrize(
+    ("dropped", "added"),
+    [
+        ("terminals", {"dones": [0, 0, 1, 0, 1, 0, 0]}),
+        ("timeouts", {"dones": [0, 0, 1, 0, 1, 0, 0]}),
+        ("timeouts", {"episode_starts": [1, 0, 0, 1, 0, 1, 0]}),
+        ("timeouts", {"episode_lengths": [3, 2, 2]}),
+        ("nothing", {"indices": [5]}),
+    ],
+)
+def test_every_way_to_mark_episodes_gives_the_same_log(tmp_path, dropped, added):
+    arrays = {name: column for name, column in seven_rows().items() if name != dropped} | added
     assert offrl.load(write_npz(tmp_path / "log.npz", arrays)).hash == Dataset.from_arrays(**seven_rows()).hash
 
 

@@ -156,6 +156,11 @@ def test_log_files_get_lines_and_wandb_gets_rows(capsys, monkeypatch):
         ({"preset": "maze"}, "Unknown preset of iql"),
         ({"sweep": {"batch_size": [8, 16]}}, "cannot be swept"),
         ({"sweep": {"beta": 3}}, "list of values"),
+        ({"sweep": [{"beta": 3}]}, "dict of lists"),
+        (
+            {"algo": "sarsa", "data": offrl.Dataset.from_arrays([0, 5, 2], [0] * 3, [1] * 3, None, None, [1, 6, 3])},
+            "in order",
+        ),
         ({"steps": 0}, "steps must be"),
         ({"seeds": 10**9}, "1 to 4096 members"),
         ({"env": "Pendulum-v1"}, r"does not fit: its observations have shape \(3,\)"),

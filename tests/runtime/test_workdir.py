@@ -1,4 +1,7 @@
 import json
+import subprocess
+import sys
+import types
 from pathlib import Path
 
 import filelock
@@ -7,6 +10,8 @@ import pytest
 
 import offrl
 from offrl import OffrlError, OffrlWarning
+from offrl.algos import registry
+from offrl.runtime.source_hash import source_hash
 from tests.helpers import Patience, assert_same, failing, patience_log, train
 from tests.runtime import toy
 
@@ -30,6 +35,8 @@ def test_a_workdir_holds_the_whole_run(tmp_path):
     assert (loaded.members, loaded.scores, loaded.rows) == (run.members, run.scores, run.rows)
     again = train(toy, DATA, seeds=2, env=Patience, workdir=tmp_path)
     assert (again.returns, again.rows) == (run.returns, run.rows)
+    assert train(toy, DATA, seeds=2, workdir=tmp_path).returns == run.returns
+    assert json.loads((tmp_path / "result.json").read_text()) == result
 
 
 @pytest.mark.parametrize(
@@ -68,6 +75,44 @@ def test_an_edit_to_a_shared_loss_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr("offrl.algos.losses.expectile_loss", lambda errors, expectile: abs(errors))
     with pytest.raises(OffrlError, match="the algorithm's code"):
         train("iql", DATA, workdir=tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("definition", "before", "after"),
+    [
+        ("import optax; HELPER = optax.adam(1e-3)", "1e-3", "1e-5"),
+        ("import flax.linen as nn; HELPER = nn.Sequential([nn.Dense(4), nn.relu])", "relu", "tanh"),
+        ("class Base:\n  @property\n  def gain(self): return 2\nclass Own(Base): pass\nHELPER = Own()", "2", "3"),
+        ("import jax; HELPER = jax.random.key(0)", "0", "1"),
+    ],
+)
+def test_the_source_hash_follows_what_a_loss_names(definition, before, after):
+    def hashed(text):
+        names = dict(vars(toy), __name__="__main__")
+        exec(f"{text}\ndef update(*arguments): return HELPER", names)
+        return source_hash(registry.resolve(types.SimpleNamespace(**names), "continuous"))
+
+    assert hashed(definition) == hashed(definition) != hashed(definition.replace(before, after))
+
+
+def test_source_hashes_are_the_same_in_a_new_process():
+    script = """if True:
+        from offrl.algos import registry
+        from offrl.runtime.source_hash import source_hash
+        hashes = [source_hash(registry.resolve(*key)) for key in registry.TABLE]"""
+    train("iql", DATA, 8)
+    exec(script, names := {})
+    printed = subprocess.run(
+        [sys.executable, "-c", f"{script}\nprint(*hashes)"], check=True, capture_output=True, text=True
+    )
+    assert printed.stdout.split() == names["hashes"]
+
+
+def test_a_refused_run_leaves_its_workdir_free(tmp_path):
+    with pytest.raises(OffrlError, match="max_states"):
+        offrl.train("spibb", patience_log(True), config={"max_states": 1}, workdir=tmp_path)
+    solved = offrl.train("spibb", patience_log(True), workdir=tmp_path)
+    assert_same(offrl.load_run(tmp_path).states, solved.states)
 
 
 def test_other_peoples_files_and_a_busy_workdir_are_refused(tmp_path):
