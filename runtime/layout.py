@@ -15,8 +15,12 @@ from offrl.runtime import trees
 
 AXIS = "members"
 EACH, SHARED = PartitionSpec(AXIS), PartitionSpec()
-# Small networks leave a GPU waiting on one kernel after another, unless independent ones may overlap.
-COMPILER_OPTIONS = {"gpu": {"xla_gpu_command_buffer_scheduling_mode": "CONCURRENT"}}
+COMPILER_OPTIONS: dict[str, dict[str, Any]] = {
+    # XLA keeps to 256-bit vectors even where the processor has wider ones.
+    "cpu": {"xla_cpu_prefer_vector_width": 512},
+    # Small networks leave a GPU waiting on one kernel after another, unless independent ones may overlap.
+    "gpu": {"xla_gpu_command_buffer_scheduling_mode": "CONCURRENT"},
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,7 +81,7 @@ class Layout:
 
 
 @functools.cache
-def _is_known(option: str, value: str) -> bool:
+def _is_known(option: str, value: Any) -> bool:
     try:
         jax.jit(lambda: jnp.zeros(()), compiler_options={option: value}).lower().compile()
     except jax.errors.JaxRuntimeError:

@@ -11,6 +11,7 @@ from offrl.data import Batch, buffer
 from offrl.data.codec import Codec
 from offrl.data.sampling import Sampling, Source, sample
 from offrl.data.table import Table
+from offrl.runtime.layout import Layout
 from tests.helpers import seven_rows
 
 read_windows = jax.jit(Table.read_windows, static_argnums=(2, 3, 4))
@@ -75,7 +76,8 @@ def test_frame_stacks_never_cross_a_reset_and_frames_stay_uint8():
 
 def test_cpu_devices_read_the_log_in_place():
     observations = Dataset.from_arrays(np.ones((1000, 8)), np.zeros(1000)).store.parts[""]
-    assert jax.device_put(observations).unsafe_buffer_pointer() == observations.ctypes.data
+    shards = Layout.of(members=2).share(observations).addressable_shards
+    assert [shard.data.unsafe_buffer_pointer() for shard in shards] == [observations.ctypes.data] * 2
 
 
 @given(st.lists(st.booleans(), min_size=12, max_size=12))

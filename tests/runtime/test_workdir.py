@@ -1,3 +1,4 @@
+import asyncio
 import json
 import subprocess
 import sys
@@ -106,6 +107,14 @@ def test_source_hashes_are_the_same_in_a_new_process():
         [sys.executable, "-c", f"{script}\nprint(*hashes)"], check=True, capture_output=True, text=True
     )
     assert printed.stdout.split() == names["hashes"]
+
+
+def test_saving_works_inside_a_notebooks_event_loop(tmp_path):
+    async def cell():
+        return train(toy, DATA, workdir=tmp_path), offrl.load_run(tmp_path, toy)
+
+    trained, loaded = asyncio.run(cell())
+    assert_same(trained.states, loaded.states)
 
 
 def test_a_refused_run_leaves_its_workdir_free(tmp_path):
