@@ -12,6 +12,11 @@ from offrl.data.dataset import Dataset
 from offrl.data.errors import OffrlError
 
 
+def values_of(space: Any) -> range:
+    """The numbers that a Discrete space holds."""
+    return range(int(space.start), int(space.start) + int(space.n))
+
+
 def observation_parts(value: Any) -> dict[str, Any]:
     """The leaves of a nested observation or space by dotted name. A tuple's parts are named by position."""
     return columns.named_parts(_as_dicts(value))
@@ -20,16 +25,14 @@ def observation_parts(value: Any) -> dict[str, Any]:
 def observation_categories(space: spaces.Space) -> dict[str, range]:
     """The parts that are a state's number, with the numbers they can take."""
     return {
-        name: range(int(part.start), int(part.start + part.n))
-        for name, part in observation_parts(space).items()
-        if isinstance(part, spaces.Discrete)
+        name: values_of(part) for name, part in observation_parts(space).items() if isinstance(part, spaces.Discrete)
     }
 
 
 def action_options(space: spaces.Space) -> dict[str, Any]:
     """The options of `Dataset.from_arrays` that an action space settles."""
     if isinstance(space, spaces.Discrete):
-        return {"action_labels": range(int(space.start), int(space.start + space.n))}
+        return {"action_labels": values_of(space)}
     if isinstance(space, spaces.Box):
         return {"action_kind": "continuous"}
     raise OffrlError(f"The actions are {space}, but only Box and Discrete actions are supported.")

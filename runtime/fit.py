@@ -9,7 +9,7 @@ from gymnasium import spaces
 from offrl.data.actions import ActionSpace, ContinuousActions
 from offrl.data.errors import OffrlError
 from offrl.data.fields import Field
-from offrl.data.gym_spaces import observation_parts
+from offrl.data.gym_spaces import observation_parts, values_of
 
 
 def check_fit(env: gymnasium.Env, fields: tuple[Field, ...], actions: ActionSpace) -> None:
@@ -39,5 +39,5 @@ def _action_problem(space: spaces.Space, actions: ActionSpace) -> str | None:
             inner, outer = (high, low) if actions.origin == "inferred" else (low, high)
             fits = bool(((inner >= floor) & (outer <= ceiling)).all())
     else:
-        fits = isinstance(space, spaces.Discrete) and set(actions.labels) <= set(space.start + np.arange(space.n))
+        fits = isinstance(space, spaces.Discrete) and set(actions.labels) <= set(values_of(space))
     return None if fits else f"its actions are {space}, and the policy's are {actions}"

@@ -16,6 +16,7 @@ from offrl.data.actions import DiscreteActions
 from offrl.data.arguments import whole_number
 from offrl.data.codec import Codec
 from offrl.data.errors import OffrlError, OffrlWarning
+from offrl.data.gym_spaces import values_of
 from offrl.envs.pool import EnvPool, EnvSource, Outcome, View
 from offrl.envs.recording import dataset_of
 from offrl.runtime.actor import Actor, Seen
@@ -143,8 +144,9 @@ def _steps(pool: EnvPool, actions: Sequence[Any], probabilities: Sequence[float 
 def _uniform(env: gymnasium.Env, view: View, rng: np.random.Generator) -> tuple[Any, float | None]:
     space = env.action_space
     if isinstance(space, spaces.Discrete):
-        allowed = np.flatnonzero(view.mask) if view.mask is not None and view.mask.any() else np.arange(space.n)
-        return space.start + allowed[rng.integers(len(allowed))], 1 / len(allowed)
+        allowed = np.array(values_of(space))
+        allowed = allowed[view.mask] if view.mask is not None and view.mask.any() else allowed
+        return allowed[rng.integers(len(allowed))], 1 / len(allowed)
     if isinstance(space, spaces.Box) and space.is_bounded():
         volume = np.prod(space.high - space.low, dtype=np.float64)
         return rng.uniform(space.low, space.high, space.shape).astype(space.dtype), float(1 / volume)
