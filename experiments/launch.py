@@ -1,5 +1,6 @@
 """What every launcher shares: its flags, its errors, and where its table goes."""
 
+import itertools
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -38,8 +39,8 @@ def launch(experiment: Callable[[ConfigDict, Path | None], Rows], defaults: Conf
             workdir.mkdir(parents=True, exist_ok=True)
         use_cpu_cores(flags.FLAGS.config.get("seeds", 1))
         rows = experiment(flags.FLAGS.config, workdir)
-        columns = list(dict.fromkeys(name for row in rows for name in row))
-        print(table([columns, *([_cell(row.get(name)) for name in columns] for row in rows)]))
+        for columns, alike in itertools.groupby(rows, list):
+            print(table([columns, *(list(map(_cell, row.values())) for row in alike)]), end="\n\n")
         if workdir is not None:
             import pandas as pd
 

@@ -107,8 +107,8 @@ def plot(rows: Rows) -> Figure:
         axes.plot(
             *zip(*((row["run"], seed) for row in shown for seed in row["seeds"]), strict=True), "k.", label="seeds"
         )
-        axes.tick_params("x", rotation=40)
-    figure.axes[0].legend()
+        axes.set_xticks(labels, labels, rotation=40, ha="right")
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside right")
     return figure
 
 
