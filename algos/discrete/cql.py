@@ -34,11 +34,16 @@ sampling, init = qr_dqn.sampling, qr_dqn.init
 
 
 def critic_loss(critic: QFunction, target: QFunction, batch: Batch, config: Config) -> tuple[Array, Array]:
-    regression = qr_dqn.critic_loss if config.quantiles > 1 else q_learning.td_loss
-    td_loss, quantiles = regression(critic, target, batch, config)
-    start, _ = q_learning.fold(batch, config)
-    q_values = nets.mask_logits(critic(start.observations).mean(-1), start.action_masks)
-    return td_loss + config.penalty_weight * losses.conservative_gap(q_values, quantiles.mean(-1)).mean(), quantiles
+    batch, weights = q_learning.fold(batch, config)
+    values = critic(batch.observations)
+    logged = q_learning.of_actions(values, batch.actions)
+    targets = qr_dqn.target_quantiles(critic, target, batch, weights, config)
+    if config.quantiles > 1:
+        td_loss = losses.quantile_loss(logged, targets)
+    else:
+        td_loss = losses.regression_loss(logged - targets, config.huber)
+    gaps = losses.conservative_gap(nets.mask_logits(values.mean(-1), batch.action_masks), logged.mean(-1))
+    return td_loss.mean() + config.penalty_weight * gaps.mean(), logged
 
 
 @jax.jit

@@ -32,15 +32,18 @@ def init(key: Array, spec: Spec, config: Config) -> State:
     return State.create(nets.action_values(key, spec, config, config.quantiles))
 
 
-def critic_loss(critic: QFunction, target: QFunction, batch: Batch, config: BackupConfig) -> tuple[Array, Array]:
+def target_quantiles(critic: QFunction, target: QFunction, batch: Batch, weights: Array, config: BackupConfig) -> Array:
     def mean_of(quantiles: QFunction) -> QFunction:
         return lambda observations: quantiles(observations).mean(-1, keepdims=True)
 
-    batch, weights = q_learning.fold(batch, config)
     rewards, weights, next_actions = q_learning.backup(mean_of(critic), mean_of(target), batch, weights, config)
-    targets = rewards + weights * of_actions(target(batch.next_observations), next_actions)
+    return rewards + weights * of_actions(target(batch.next_observations), next_actions)
+
+
+def critic_loss(critic: QFunction, target: QFunction, batch: Batch, config: Config) -> tuple[Array, Array]:
+    batch, weights = q_learning.fold(batch, config)
     quantiles = of_actions(critic(batch.observations), batch.actions)
-    return losses.quantile_loss(quantiles, targets).mean(), quantiles
+    return losses.quantile_loss(quantiles, target_quantiles(critic, target, batch, weights, config)).mean(), quantiles
 
 
 @jax.jit
