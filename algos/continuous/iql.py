@@ -38,6 +38,7 @@ class Config(ValueConfig):
     actor_decay: bool = static(True, "the actor's learning rate follows a cosine to zero")
     actor_dropout: float = static(0.0, "after each of the actor's hidden layers", "[0, 1)")
     tanh_mean: bool = static(False, "squash the Gaussian's mean into the bounds, rather than clip it when acting")
+    value_layer_norm: bool = static(False, "LayerNorm in V's hidden layers, as in JAX-CORL")
     reward_scaling: str = redefault(ValueConfig, "reward_scaling", "return_range")
 
 
@@ -61,7 +62,8 @@ def init(key: Array, spec: Spec, config: Config) -> State:
     actor_key, critic_key, value_key = jax.random.split(key, 3)
     head = functools.partial(nets.heads.Gaussian, tanh_mean=config.tanh_mean)
     actor = nets.actor(actor_key, spec, config, head, dropout=config.actor_dropout)
-    critics, value = nets.critics(critic_key, spec, config), nets.value(value_key, spec, config)
+    critics = nets.critics(critic_key, spec, config)
+    value = nets.value(value_key, spec, config, layer_norm=config.value_layer_norm)
     return State(jnp.int32(0), Adam.create(actor), Adam.create(critics), Adam.create(value), critics)
 
 
