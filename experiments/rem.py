@@ -108,7 +108,7 @@ def plot(rows: Rows) -> Figure:
             *zip(*((row["run"], seed) for row in shown for seed in row["seeds"]), strict=True), "k.", label="seeds"
         )
         axes.set_xticks(labels, labels, rotation=40, ha="right")
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside right")
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside right center")
     return figure
 
 
