@@ -58,7 +58,7 @@ def test_iql_settles_on_the_expectile_and_its_weighted_policy():
 def test_a_cut_episode_is_worth_its_endless_value():
     data = offrl.Dataset.from_arrays(np.ones(10), [0] * 10, np.ones(10), None, np.arange(10) % 5 == 4, np.ones(10))
     config = {"discount": 0.9, "reward_scaling": "rms", "reward_scale": 0.5, "observation_scaling": "none"}
-    run = train("iql", data, 2400, config | {"target_rate": 0.1, "critic_learning_rate": 3e-3})
+    run = train("iql", data, 6000, config | {"target_rate": 0.1, "critic_learning_rate": 1e-4})
     assert run.history["q_mean"].iloc[-1] == approx(10, abs=0.05)
 
 
