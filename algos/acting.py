@@ -27,10 +27,6 @@ def greedy(q_values: Array, masks: Array | None) -> Array:
     return nets.mask_logits(q_values, masks).argmax(-1)
 
 
-def greedy_log_prob(q_values: Array, masks: Array | None, actions: Array) -> Array:
-    return jnp.where(actions == greedy(q_values, masks), 0.0, -jnp.inf)
-
-
 def greedy_on(q_values: Callable[..., Array]) -> tuple[Callable[..., tuple[Array, Any]], Callable[..., Array]]:
     """`act` and `log_prob` of the policy that is greedy on `q_values(params, carry, inputs, config)`."""
 
@@ -38,6 +34,7 @@ def greedy_on(q_values: Callable[..., Array]) -> tuple[Callable[..., tuple[Array
         return greedy(q_values(params, carry, inputs, config), inputs.action_masks), carry
 
     def log_prob(params: Any, carry: Any, inputs: Inputs, actions: Array, config: Any) -> Array:
-        return greedy_log_prob(q_values(params, carry, inputs, config), inputs.action_masks, actions)
+        best = greedy(q_values(params, carry, inputs, config), inputs.action_masks)
+        return jnp.where(actions == best, 0.0, -jnp.inf)
 
     return act, log_prob
