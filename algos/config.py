@@ -81,7 +81,11 @@ def with_settings(config: T, values: Mapping[str, Any]) -> T:
     for name, value in values.items():
         if name not in fields:
             raise unknown("setting", name, fields)
-        checked[name] = _checked(name, value, getattr(config, name), fields[name].metadata.get("within"))
+        # A setting of ours whose default is None takes a number, or None to derive it from the data.
+        optional = fields[name].default is None and "within" in fields[name].metadata
+        like = 0.0 if optional else getattr(config, name)
+        within = fields[name].metadata.get("within")
+        checked[name] = None if optional and value is None else _checked(name, value, like, within)
     return dataclasses.replace(config, **checked)  # type: ignore[type-var]
 
 

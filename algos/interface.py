@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from flax import struct
 from jax import Array
 
-from offrl.data.batch import Observations
+from offrl.data.batch import Observations, Spec
 from offrl.data.errors import OffrlError
 from offrl.data.sampling import Sampling
 
@@ -44,6 +44,10 @@ def _no_carry(params: Any, batch_size: int, config: Any) -> Any:
     return ()
 
 
+def _no_cautions(spec: Spec, config: Any) -> list[str]:
+    return []
+
+
 @dataclasses.dataclass(frozen=True)
 class Algorithm:
     """An algorithm file's functions, with defaults for the optional ones. docs/algorithms.md has their signatures."""
@@ -61,6 +65,7 @@ class Algorithm:
     q_values: Callable[..., Array] | None = None
     prepare: Callable[..., Prepared] | None = None
     refresh: Callable[..., tuple[Any, Mapping[str, Any]]] | None = None
+    cautions: Callable[[Spec, Any], list[str]] = _no_cautions
     builtin: bool = False
     module: Any = dataclasses.field(default=None, compare=False)
     overrides: Mapping[str, Any] = dataclasses.field(default_factory=dict, compare=False)
@@ -96,4 +101,5 @@ FUNCTIONS = (
     "q_values",
     "prepare",
     "refresh",
+    "cautions",
 )

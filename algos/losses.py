@@ -6,6 +6,8 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
+KERNELS = ("laplacian", "gaussian")
+
 
 def td_target(rewards: Array, terminals: Array, next_values: Array, discount: float) -> Array:
     """r + discount * V(s'), with nothing after a terminal. A timeout is not a terminal."""
@@ -26,6 +28,32 @@ def n_step_return(rewards: Array, terminals: Array, valid: Array, discount: floa
     return total, discount**steps * (1 - (counted * terminals).sum(-1)), steps - 1
 
 
+def lambda_return(
+    rewards: Array, terminals: Array, valid: Array, next_values: Array, discount: float, decay: float
+) -> Array:
+    """The TD(λ) return of each window's first step. It bootstraps in full after the last valid one."""
+    chex.assert_equal_shape([rewards, terminals, valid, next_values])
+    goes_on = jnp.pad(valid[:, 1:], ((0, 0), (0, 1)))
+
+    def back(later: Array, step: tuple[Array, ...]) -> tuple[Array, None]:
+        reward, terminal, value, goes_on = step
+        return td_target(reward, terminal, jnp.where(goes_on, value + decay * (later - value), value), discount), None
+
+    steps = rewards.T, terminals.T, next_values.T, goes_on.T
+    return jax.lax.scan(back, jnp.zeros(len(rewards)), steps, reverse=True)[0]
+
+
+@jax.jit
+def sums_to_go(rewards: Array, continues: Array) -> Array:
+    """Each row's reward plus all that follow it, while each row `continues` into the next."""
+
+    def back(later: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
+        total = row[0] + jnp.where(row[1], later, 0)
+        return total, total
+
+    return jax.lax.scan(back, jnp.float32(0), (rewards, continues), reverse=True)[1]
+
+
 def critic_loss(q_values: Array, targets: Array) -> Array:
     """A scalar: each member's mean squared error, summed over an ensemble of shape (members, batch)."""
     chex.assert_shape(q_values, (None, *targets.shape))
@@ -40,6 +68,23 @@ def expectile_loss(errors: Array, expectile: float) -> Array:
 def advantage_weights(advantages: Array, beta: float, max_weight: float) -> Array:
     """min(exp(beta * A), max_weight), held constant."""
     return jax.lax.stop_gradient(jnp.minimum(jnp.exp(beta * advantages), max_weight))
+
+
+def relative_value(q_values: Array) -> Array:
+    """A scalar: the mean value over its mean size, which is held constant. The rewards' units cancel."""
+    return q_values.mean() / (jax.lax.stop_gradient(jnp.abs(q_values).mean()) + 1e-8)
+
+
+def mean_discrepancy(first: Array, second: Array, kernel: str, width: float) -> Array:
+    """The MMD between two sets of draws of shape (draws, batch, dimensions). Pairs of a draw with itself count."""
+
+    def likeness(left: Array, right: Array) -> Array:
+        offsets = left[:, None] - right
+        distances = (jnp.abs(offsets) if kernel == "laplacian" else jnp.square(offsets)).sum(-1)
+        return jnp.exp(-distances / width).mean((0, 1))
+
+    squared = likeness(first, first) + likeness(second, second) - 2 * likeness(first, second)
+    return jnp.sqrt(jnp.maximum(squared, 0) + 1e-6)
 
 
 def soft_maximum(q_values: Array, log_densities: Array, temperature: float) -> Array:

@@ -1,5 +1,6 @@
 """Adam steps with a traced learning rate, and target networks."""
 
+from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 import jax
@@ -9,6 +10,7 @@ from flax import struct
 from jax import Array
 
 P = TypeVar("P")
+A = TypeVar("A")
 
 
 class Adam(struct.PyTreeNode, Generic[P]):
@@ -21,10 +23,20 @@ class Adam(struct.PyTreeNode, Generic[P]):
     def create(cls, params: P) -> "Adam[P]":
         return cls(params, optax.scale_by_adam().init(params))
 
-    def step(self, gradients: P, learning_rate: Any, epsilon: float = 1e-8) -> "Adam[P]":
+    def step(self, gradients: P, learning_rate: Any, epsilon: float = 1e-8, weight_decay: Any = None) -> "Adam[P]":
         directions, moments = optax.scale_by_adam(eps=epsilon).update(gradients, self.moments)
+        if weight_decay is not None:
+            directions = optax.tree.add_scale(directions, weight_decay, self.params)
         params = jax.tree.map(lambda value, direction: value - learning_rate * direction, self.params, directions)
         return Adam(params, moments)
+
+    def minimise(self, loss: Callable[[P], tuple[Array, A]], learning_rate: Any) -> tuple["Adam[P]", A]:
+        """One step down a loss that returns (scalar, anything). That anything is handed back."""
+        gradients, extra = jax.grad(loss, has_aux=True)(self.params)
+        return self.step(gradients, learning_rate), extra
+
+    def clip(self, low: float | None, high: float | None) -> "Adam[P]":
+        return self.replace(params=jax.tree.map(lambda value: value.clip(low, high), self.params))
 
 
 def polyak(online: P, target: P, rate: Any) -> P:

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from offrl.data import Dataset
     from offrl.data.errors import OffrlError, OffrlWarning
     from offrl.loading import load
+    from offrl.runtime.finetuning import finetune
     from offrl.runtime.policy import Policy, load_policy
     from offrl.runtime.rollouts import collect, evaluate
     from offrl.runtime.run import Run, load_run
@@ -23,6 +24,7 @@ _HOMES = {
     "Run": "runtime.run",
     "collect": "runtime.rollouts",
     "evaluate": "runtime.rollouts",
+    "finetune": "runtime.finetuning",
     "load": "loading",
     "load_policy": "runtime.policy",
     "load_run": "runtime.run",
@@ -36,6 +38,7 @@ __all__ = [
     "Run",
     "collect",
     "evaluate",
+    "finetune",
     "load",
     "load_policy",
     "load_run",

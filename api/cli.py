@@ -15,6 +15,7 @@ COMMANDS = {
     "algos": "list the algorithms, or one's settings and presets",
     "inspect": "describe a dataset and anything suspicious in it",
     "train": "train policies on a dataset",
+    "finetune": "continue a finished run online, or on newly logged data",
     "evaluate": "run a saved policy in an environment",
     "collect": "log a policy's episodes as a Minari dataset",
 }

@@ -6,8 +6,7 @@ from typing import Any
 from offrl.data import Dataset
 from offrl.data.errors import OffrlError
 from offrl.data.readers import read
-
-DEMO_PREFIX = "demo/"
+from offrl.envs import DEMO_PREFIX
 
 
 def load(source: str | os.PathLike[str], **options: Any) -> Dataset:

@@ -14,6 +14,7 @@ from offrl.data.table import UNITS, Table
 
 LOG = "log"
 FRESH = "fresh"
+NEW = "new"  # a second log, in fine-tuning
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,7 +44,8 @@ class Sampling:
 
     Units: "transitions" can be bootstrapped from; "steps" are all rows, as cloning wants them; "sarsa" rows
     also have their next action; "episodes" start at an episode's first step. A `length` turns each into a window
-    of that many steps, preceded by `before` more. Episodes without a `length` are whole.
+    of that many steps, preceded by `before` more. Episodes without a `length` are whole. With `online`, a run
+    that is given no log draws the same batches from fresh experience.
     """
 
     unit: str = "transitions"
@@ -53,6 +55,7 @@ class Sampling:
     needs_rewards: bool = True
     round_updates: int = 100
     collection: Collection = Collection()
+    online: bool = False
 
     def __post_init__(self) -> None:
         if self.unit not in UNITS:

@@ -11,6 +11,19 @@ TANH_LIMIT = 1 - 1e-6
 FORBIDDEN = -1e30
 
 
+def fixed_key() -> Array:
+    """For searches in the greedy mode, which must give the same action whenever they see the same observation."""
+    return jax.random.key(0, impl="threefry2x32")
+
+
+def before_tanh(actions: Array) -> Array:
+    return jnp.arctanh(actions.clip(-TANH_LIMIT, TANH_LIMIT))
+
+
+def allowed_count(logits: Array) -> Array:
+    return (logits > FORBIDDEN / 2).sum(-1)
+
+
 def mask_logits(logits: Array, mask: Array | None) -> Array:
     """Puts the actions that are not allowed out of reach of any maximum or softmax."""
     return logits if mask is None else jnp.where(mask, logits, FORBIDDEN)
@@ -24,6 +37,12 @@ class TanhNormal(distrax.Transformed):
 
     def mode(self) -> Array:
         return jnp.tanh(self.distribution.mode())
+
+    def fixed_draws(self, count: int) -> Array:
+        """The mode, and draws from noise that is the same in every row and every call."""
+        normal = self.distribution.distribution
+        noise = jax.random.normal(fixed_key(), (count, 1, normal.loc.shape[-1])).at[0].set(0)
+        return jnp.tanh(normal.loc + normal.scale * noise)
 
     def log_prob(self, value: Array) -> Array:
         return super().log_prob(jnp.clip(value, -TANH_LIMIT, TANH_LIMIT))

@@ -120,6 +120,14 @@ def actor(
     return Network.create(Actor(torso(config, **options), head(spec.action_size)), key, example_observations(spec))
 
 
+def generative_actor(key: Array, spec: Spec, config: NetworkSettings, head: Callable[..., nn.Module]) -> Network:
+    """An actor with a head from `generative`. The head has the hidden layers, as it reads the noise too."""
+    module = Actor(
+        Torso((), config.precision, config.encoder), head(spec.action_size, config.hidden_sizes, config.precision)
+    )
+    return Network.create(module, key, example_observations(spec))
+
+
 def critics(key: Array, spec: Spec, config: NetworkSettings, members: int = 2, **options: Any) -> Network:
     """`critics(observations, actions)` has shape (members, ...)."""
     if spec.discrete:
@@ -137,9 +145,18 @@ def action_values(key: Array, spec: Spec, config: NetworkSettings, heads: int = 
     return Network.create(module, key, example_observations(spec))
 
 
+def member(ensemble: Network, index: int | Array) -> Network:
+    """One of an ensemble's networks alone, so that the others cost nothing."""
+    return Network(ensemble.module.member, jax.tree.map(lambda stacked: stacked[index], ensemble.params["member"]))
+
+
 def first_member(ensemble: Network) -> Network:
-    """An ensemble's first network alone, so that the others cost nothing."""
-    return Network(ensemble.module.member, jax.tree.map(lambda stacked: stacked[0], ensemble.params["member"]))
+    return member(ensemble, 0)
+
+
+def over_members(function: Callable[[Network], Any], ensemble: Network) -> Any:
+    """`function` of each of an ensemble's networks, vmapped."""
+    return jax.vmap(function)(Network(ensemble.module.member, ensemble.params["member"]))
 
 
 def value(key: Array, spec: Spec, config: NetworkSettings, **options: Any) -> Network:

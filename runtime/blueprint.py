@@ -1,7 +1,8 @@
 """All that it takes to rebuild a learner's networks. Policies and runs store it as JSON."""
 
 import dataclasses
-from collections.abc import Mapping
+import warnings
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -9,9 +10,18 @@ import jax
 from offrl.algos import registry
 from offrl.algos.config import settings_of, with_settings
 from offrl.algos.interface import Algorithm
-from offrl.data import Spec
+from offrl.data import Dataset, Spec
 from offrl.data.codec import Codec, with_tuples
-from offrl.data.errors import OffrlError
+from offrl.data.errors import OffrlError, OffrlWarning
+
+CODEC_SETTINGS = (
+    "frame_stack",
+    "observation_scaling",
+    "state_encoding",
+    "reward_scaling",
+    "reward_scale",
+    "reward_shift",
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,6 +33,28 @@ class Blueprint:
 
     def with_settings(self, settings: Mapping[str, Any]) -> "Blueprint":
         return dataclasses.replace(self, config=with_settings(self.config, settings))
+
+    def with_changes(self, settings: Mapping[str, Any]) -> "Blueprint":
+        """`with_settings` after training: it refuses those that the trained arrays or the codec depend on."""
+        changed = self.with_settings(settings)
+        for name in (name for name in settings if getattr(changed.config, name) != getattr(self.config, name)):
+            if name in CODEC_SETTINGS or self.algorithm.solve or self._reshapes(name, settings[name]):
+                raise OffrlError(f"{name} shaped what was learned, so it cannot change now; train again with it.")
+        return changed
+
+    def also_trained_on(self, logs: Sequence[Dataset]) -> "Blueprint":
+        return self
+
+    def warn(self) -> list[str]:
+        """Issues the algorithm's cautions about these settings as warnings, and returns them."""
+        cautions = self.algorithm.cautions(self.spec, self.config)
+        for caution in cautions:
+            warnings.warn(caution, OffrlWarning, stacklevel=3)
+        return cautions
+
+    def _reshapes(self, name: str, value: Any) -> bool:
+        before, after = (jax.tree.leaves(each.state_shapes()) for each in (self, self.with_settings({name: value})))
+        return before != after
 
     def state_shapes(self) -> Any:
         return jax.eval_shape(lambda: self.algorithm.init(jax.random.key(0), self.spec, self.config))

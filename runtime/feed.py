@@ -8,7 +8,9 @@ import jax
 import numpy as np
 
 from offrl.algos.interface import Prepared
+from offrl.data import Dataset
 from offrl.data.errors import OffrlError
+from offrl.data.sampling import FRESH
 from offrl.data.shards import Shards
 from offrl.data.table import Table
 from offrl.runtime import trees
@@ -27,9 +29,24 @@ class Feed:
         self._fetcher = ThreadPoolExecutor(1)
         self._fetches: dict[int, Future[Shared]] = {}
         self._shards: Shards | None = None
+        self._new_log: Table | None = None
         if job.shards == 1:
             self._whole = self._share(Table.from_dataset(job.data, job.blueprint.codec), cache)
-            return
+        else:
+            self._stream()
+        if job.new_data is not None:
+            self._new_log = self.table_of(job.new_data)
+        if job.start is not None and job.sampling.uses(FRESH) and self.at(0).log.extras:
+            name = job.blueprint.algorithm.name
+            raise OffrlError(f"{name} derives columns from whole episodes; collect some, and fine-tune on that log.")
+
+    def table_of(self, data: Dataset) -> Table:
+        """Another log on the devices, with the same derived columns."""
+        table = Table.from_dataset(data, self._job.blueprint.codec)
+        return self._share(table, None, prepare=bool(self.at(0).log.extras)).log
+
+    def _stream(self) -> None:
+        job = self._job
         self._shards = Shards(job.data, job.blueprint.codec, job.sampling.unit, job.shards)
         # A shard stays until about as many rows were drawn as it holds.
         rounds = self._shards.mean_steps / (job.batch_size * job.sampling.round_updates)
@@ -38,13 +55,13 @@ class Feed:
     def at(self, step: int) -> Shared:
         """The shard depends on the step alone, so a resumed run sees the same ones."""
         if self._shards is None:
-            return self._whole
+            return self._whole._replace(new_log=self._new_log)
         number = step // self._steps_per_shard
         self._fetches = {
             each: self._fetches.get(each) or self._fetcher.submit(self._fetch, self._shards, each)
             for each in (number, number + 1)
         }
-        return self._fetches[number].result()
+        return self._fetches[number].result()._replace(new_log=self._new_log)
 
     def close(self) -> None:
         self._fetcher.shutdown(cancel_futures=True)
@@ -56,13 +73,14 @@ class Feed:
             raise OffrlError(f"{name} prepares from the whole log, so it cannot stream; raise memory_budget_mb.")
         return shared
 
-    def _share(self, log: Table, cache: Path | None) -> Shared:
+    def _share(self, log: Table, cache: Path | None, prepare: bool = True) -> Shared:
         # Indexed on one device: a program across devices could interleave with the round that is running.
         placed = self._layout.share(log)
-        local = jax.tree.map(lambda leaf: leaf.addressable_data(0), placed)
+        local = trees.on_one_device(placed)
         candidates, count = _index(local, self._job.sampling.unit)
         local = local.replace(candidates=candidates, candidate_count=count)
-        columns, shared = _prepared(self._job, local, cache) if self._job.blueprint.algorithm.prepare else ({}, {})
+        prepare = prepare and self._job.blueprint.algorithm.prepare is not None
+        columns, shared = _prepared(self._job, local, cache) if prepare else ({}, {})
         candidates, count, columns, shared = self._layout.share((candidates, count, columns, shared))
         return Shared(placed.replace(candidates=candidates, candidate_count=count, extras=columns), shared)
 

@@ -1,21 +1,64 @@
-"""Checks that an environment fits a log or a policy."""
+"""Checks that an environment or another log fits a log or a policy."""
 
+import contextlib
 import math
 
 import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from offrl.data import Dataset
 from offrl.data.actions import ActionSpace, ContinuousActions
+from offrl.data.codec import Codec
+from offrl.data.dataset import check_states
 from offrl.data.errors import OffrlError
-from offrl.data.fields import Field
+from offrl.data.fields import Field, describe_fields
 from offrl.data.gym_spaces import observation_parts, values_of
+from offrl.envs.pool import EnvSource, make_env
 
 
 def check_fit(env: gymnasium.Env, fields: tuple[Field, ...], actions: ActionSpace) -> None:
     if problem := _observation_problem(env.observation_space, fields) or _action_problem(env.action_space, actions):
         name = env.spec.id if env.spec else type(env.unwrapped).__name__
         raise OffrlError(f"The environment {name} does not fit: {problem}; use the one that the log came from.")
+
+
+def check_env(env: EnvSource, codec: Codec) -> None:
+    with contextlib.closing(make_env(env)) as instance:
+        check_fit(instance, codec.fields, codec.actions)
+
+
+def check_log(data: Dataset, codec: Codec) -> list[str]:
+    """Refuses a log that a codec fitted on another would misread. Returns notes on what it will have to clip."""
+    if not isinstance(data, Dataset):
+        raise OffrlError(f"Expected a Dataset, not {type(data).__name__}; open it with offrl.load first.")
+    if problem := _log_problem(data, codec):
+        raise OffrlError(f"The log {data.name} does not fit the policy: {problem}; load it like the training log.")
+    for field in (field for field in codec.fields if field.kind == "category"):
+        check_states(data.store.parts[field.name], field.states, f"The observations of {data.name}")
+    actions = codec.host_actions(data.actions)
+    if isinstance(codec.actions, ContinuousActions) and (share := codec.actions.outside(actions).any(-1).mean()):
+        return [f"{share:.1%} of the actions of {data.name} are clipped to the policy's bounds, {codec.actions}."]
+    return []
+
+
+def _log_problem(data: Dataset, codec: Codec) -> str | None:
+    theirs = {field.name: field for field in describe_fields(data)}
+    for field in codec.fields:
+        found = theirs.get(field.name)
+        if found is None or (found.shape, found.dtype) != (field.shape, field.dtype):
+            return f"its observations are {'; '.join(map(str, theirs.values()))}, and the policy takes {field}"
+        if found.columns and field.columns and found.columns != field.columns:
+            return f"its columns are {', '.join(found.columns)}, and the policy's are {', '.join(field.columns)}"
+    space, own = data.action_space, codec.actions
+    # Masks have a column for each label, so a log that has them needs the very same labels.
+    if (
+        space.kind != own.kind
+        or (not codec.discrete and space.size != own.size)
+        or (data.store.masks is not None and getattr(space, "labels", None) != getattr(own, "labels", None))
+    ):
+        return f"its actions are {space}, and the policy's are {own}"
+    return None
 
 
 def _observation_problem(space: spaces.Space, fields: tuple[Field, ...]) -> str | None:

@@ -9,17 +9,19 @@ import numpy as np
 
 from offrl.data.errors import OffrlWarning
 from offrl.runtime.blueprint import Blueprint
-from offrl.runtime.logs import Row
+from offrl.runtime.logs import LABELS, Row
 from offrl.runtime.members import Member
 from offrl.runtime.rounds import RUNNING
 
-Q_MEAN, RETURN = "q_mean", "return"
+Q_MEAN, Q_CEILING, RETURN = "q_mean", "q_ceiling", "return"
+VALUES = "q_"  # metrics that start with it are shown in the log's reward units
 
 
 @dataclasses.dataclass
 class History:
     blueprint: Blueprint
     members: list[Member]
+    reward_range: tuple[float, float] | None
     rows: list[Row] = dataclasses.field(default_factory=list)
     alarms: dict[str, str] = dataclasses.field(default_factory=dict)  # each is raised once
 
@@ -40,10 +42,13 @@ class History:
             running = member.stopped_at is None
             values = {name: float(column[index]) if running else None for name, column in metrics.items()}
             if (q_mean := values.get(Q_MEAN)) is not None:
-                self._check_ceiling(index, step, q_mean)
-                values[Q_MEAN] = q_mean / float(self.blueprint.codec.reward_factor)
+                self._check_values(index, step, q_mean)
+            values |= {
+                name: v / self._factor for name, v in values.items() if name.startswith(VALUES) and v is not None
+            }
             score = None if returns is None else float(returns[index].mean())
-            rows.append({"step": step, "member": index, "seed": member.seed, **values, RETURN: score})
+            row = {"step": step, "member": index, "seed": member.seed, **values, RETURN: score}
+            rows.append({name: row.get(name) for name in (self.rows[0] if self.rows else row)})
         self.rows += rows
         return rows
 
@@ -56,20 +61,38 @@ class History:
                 shown[name] = float(np.mean(values[-len(self.members) :]))
         return shown
 
-    def _check_ceiling(self, index: int, step: int, q_mean: float) -> None:
+    def diagnostics(self) -> list[dict[str, float | None]]:
+        """Each member's last metrics, and the largest value that the rewards allow it."""
+        return [
+            {
+                **{name: value for name, value in row.items() if name not in (*LABELS, RETURN)},
+                Q_CEILING: limits[1] / self._factor if (limits := self._value_range(row["member"])) else None,
+            }
+            for row in self.rows[-len(self.members) :]
+        ]
+
+    @property
+    def _factor(self) -> float:
+        return float(self.blueprint.codec.reward_factor)
+
+    def _value_range(self, index: int) -> tuple[float, float] | None:
         discount = self.members[index].settings.get("discount", getattr(self.blueprint.config, "discount", 1))
-        if discount >= 1:
+        if discount >= 1 or self.reward_range is None:
+            return None
+        return min(self.reward_range[0], 0) / (1 - discount), max(self.reward_range[1], 0) / (1 - discount)
+
+    def _check_values(self, index: int, step: int, q_mean: float) -> None:
+        if (limits := self._value_range(index)) is None:
             return
-        low, high = self.blueprint.spec.reward_range
-        floor, ceiling = min(low, 0) / (1 - discount), max(high, 0) / (1 - discount)
-        # The margin is for the noise of a healthy critic, and of an untrained one.
+        floor, ceiling = limits
+        seen = f"at step {step:,} its mean Q is {q_mean / self._factor:.4g}, but the logged rewards allow"
+        # The margins are for the noise of a healthy critic and of an untrained one, and below, for its pessimism.
         if q_mean > ceiling + 0.1 * (ceiling - floor) + 1:
-            factor = float(self.blueprint.codec.reward_factor)
-            self._alarm(
-                f"ceiling {index}",
-                f"{self._name(index)} is overestimating: at step {step:,} its mean Q is {q_mean / factor:.4g}, but the "
-                f"logged rewards allow at most {ceiling / factor:.4g}. Keep the policy closer to the log.",
-            )
+            verdict = f"is overestimating: {seen} at most {ceiling / self._factor:.4g}"
+            self._alarm(f"ceiling {index}", f"{self._name(index)} {verdict}. Keep the policy closer to the log.")
+        elif q_mean < floor - (ceiling - floor) - 1:
+            verdict = f"is diverging downwards: {seen} no less than {floor / self._factor:.4g}. Weaken its pessimism."
+            self._alarm(f"floor {index}", f"{self._name(index)} {verdict}")
 
     def _name(self, index: int) -> str:
         described: dict[str, Any] = {"seed": self.members[index].seed, **self.members[index].settings}

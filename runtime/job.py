@@ -3,12 +3,15 @@
 import contextlib
 import dataclasses
 import functools
+import math
+import numbers
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 
 from offrl.algos import registry
+from offrl.algos.interface import Algorithm
 from offrl.data import Dataset, columns
 from offrl.data.actions import DiscreteActions
 from offrl.data.arguments import whole_number
@@ -16,27 +19,28 @@ from offrl.data.codec import Codec
 from offrl.data.errors import OffrlError
 from offrl.data.fields import describe_fields
 from offrl.data.gym_spaces import action_options, with_environment_bounds
-from offrl.data.sampling import FRESH, LOG, Sampling
+from offrl.data.sampling import FRESH, LOG, Collection, Sampling, Source
 from offrl.data.shards import shard_count
 from offrl.data.table import usable_steps
 from offrl.envs.pool import EnvSource, make_env
-from offrl.runtime.blueprint import Blueprint
-from offrl.runtime.fit import check_fit
+from offrl.runtime.blueprint import CODEC_SETTINGS, Blueprint
+from offrl.runtime.fit import check_fit, check_log
 from offrl.runtime.members import Member, make_members
 from offrl.runtime.rollouts import collect
 from offrl.runtime.source_hash import source_hash
 
-CODEC_SETTINGS = (
-    "frame_stack",
-    "observation_scaling",
-    "state_encoding",
-    "reward_scaling",
-    "reward_scale",
-    "reward_shift",
-)
 DEFAULT_BATCH_SIZE = 256
 # Without a log, a few random episodes show the shapes and the size of the rewards.
 PROBE_EPISODES = 10
+# For a method that may learn online: a step for each update, after this many random ones.
+ONLINE_ENVS, WARMUP_STEPS = 4, 1000
+
+
+class Start(NamedTuple):
+    """Where fine-tuning begins."""
+
+    states: list[Any]
+    origin: dict[str, Any]  # identifies them, and what is mixed in
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,10 +57,22 @@ class Job:
     preset: str | None
     notes: list[str]
     shards: int  # 1 if the whole log stays on the device
+    start: Start | None = None
+    new_data: Dataset | None = None
+    held_out: Dataset | None = None
+    dynamics: Any = None  # a fitted model, in place of the one that the algorithm would prepare
 
     @property
     def batch_size(self) -> int:
         return int(getattr(self.blueprint.config, "batch_size", DEFAULT_BATCH_SIZE))
+
+    @property
+    def reward_range(self) -> tuple[float, float] | None:
+        """In the learner's units. It is not known where an environment is still to pay."""
+        if self.sampling.uses(FRESH):
+            return None
+        ranges = [self.blueprint.codec.spec(log).reward_range for log in (self.data, self.new_data) if log is not None]
+        return min(low for low, _ in ranges), max(high for _, high in ranges)
 
     @functools.cached_property
     def source_hash(self) -> str:
@@ -77,6 +93,9 @@ class Job:
             "members": [{"seed": member.seed, "settings": member.settings} for member in self.members],
             "env": env,
             "collected_in": env if self.sampling.uses(FRESH) else None,
+            "finetunes": self.start and self.start.origin,
+            "held_out": self.held_out and self.held_out.hash,
+            "dynamics": self.dynamics and self.dynamics.hash,
             "actions": {key: value for key, value in blueprint["codec"]["actions"].items() if key != "origin"},
             **blueprint,
         }
@@ -95,7 +114,10 @@ def make_job(
     env: EnvSource | None,
     round_updates: int | None,
     memory_budget_mb: float | None = None,
+    held_out: Dataset | float | None = None,
+    dynamics: Any = None,
 ) -> Job:
+    data, held_out = _set_aside(data, held_out)
     logged = data is not None
     if data is None:
         if env is None:
@@ -109,25 +131,54 @@ def make_job(
     config = registry.make_config(algorithm, preset, settings, steps)
     members = make_members(config, seeds, seed, sweep)
 
-    sampling = algorithm.sampling(config)
-    if round_updates is not None:
-        sampling = dataclasses.replace(sampling, round_updates=whole_number("round_updates", round_updates))
-    if sampling.unit == "episodes" and sampling.length is None:
-        sampling = dataclasses.replace(sampling, length=int(data.episode_lengths.max()))
-    _check_sources(algorithm.name, sampling, data if logged else None, env, getattr(config, "frame_stack", 1))
+    sampling = sampling_of(algorithm, config, round_updates, [data])
+    sampling = _online(sampling) if sampling.online and not logged else sampling
+    if sampling.uses(FRESH) and env is None:
+        raise OffrlError(f"{algorithm.name} gathers its own experience; give it an env.")
+    if not logged and (sampling.uses(LOG) or not sampling.uses(FRESH)):
+        raise OffrlError(f"{algorithm.name} learns from a log; give it a dataset.")
+    if held_out is not None and (algorithm.solve or algorithm.refresh or sampling.uses(FRESH)):
+        raise OffrlError(f"{algorithm.name} has no loss on batches of the log alone; drop held_out.")
+    for log in filter(None, (data, held_out) if logged else ()):
+        check_data(algorithm.name, sampling, log, getattr(config, "frame_stack", 1))
     if env is not None:
         data = _fitted_to(env, data, collects=sampling.uses(FRESH))
 
     scaling: dict[str, Any] = {name: getattr(config, name) for name in CODEC_SETTINGS if hasattr(config, name)}
     codec, notes = Codec.fit(data, **scaling)
     notes = [*data.notes, *notes, *_unused(algorithm.name, sampling, data)] if logged else []
-    blueprint = Blueprint(algorithm, config, codec.spec(data), codec)
-    steps, shards = (0, 1) if algorithm.solve else (steps, shard_count(data, _budget_bytes(memory_budget_mb)))
+    notes += [] if held_out is None else check_log(held_out, codec)
+    blueprint = Blueprint(algorithm, config, codec.spec(data), codec).also_trained_on([data] if logged else [])
+    steps, shards = (0, 1) if algorithm.solve else (steps, count_shards(data, memory_budget_mb))
     if shards > 1:
         notes.append(
             f"The log takes {data.nbytes / 1e6:,.0f} MB, over the memory budget, so it streams in {shards} shards."
         )
-    return Job(blueprint, data, logged, sampling, members, steps, env, preset, notes, shards)
+    job = Job(blueprint, data, logged, sampling, members, steps, env, preset, notes, shards)
+    return dataclasses.replace(job, held_out=held_out, dynamics=dynamics)
+
+
+def sampling_of(algorithm: Algorithm, config: Any, round_updates: int | None, logs: list[Dataset]) -> Sampling:
+    sampling = algorithm.sampling(config)
+    if round_updates is not None:
+        sampling = dataclasses.replace(sampling, round_updates=whole_number("round_updates", round_updates))
+    if sampling.unit == "episodes" and sampling.length is None and logs:
+        sampling = dataclasses.replace(sampling, length=max(int(log.episode_lengths.max()) for log in logs))
+    return sampling
+
+
+def _online(sampling: Sampling) -> Sampling:
+    steps = math.ceil(sampling.round_updates / ONLINE_ENVS)
+    collection = Collection(steps, ONLINE_ENVS, warmup_rounds=math.ceil(WARMUP_STEPS / (steps * ONLINE_ENVS)))
+    return dataclasses.replace(sampling, sources=(Source(FRESH),), collection=collection)
+
+
+def _set_aside(data: Dataset | None, held_out: Any) -> tuple[Dataset | None, Dataset | None]:
+    if held_out is None or isinstance(held_out, Dataset):
+        return data, held_out
+    if data is None or not isinstance(held_out, numbers.Real) or not 0 < float(held_out) < 1:
+        raise OffrlError(f"held_out must be a Dataset, or a share of a log between 0 and 1, not {held_out!r}.")
+    return data.split(1 - float(held_out))
 
 
 def _unused(name: str, sampling: Sampling, data: Dataset) -> list[str]:
@@ -136,6 +187,10 @@ def _unused(name: str, sampling: Sampling, data: Dataset) -> list[str]:
     if sampling.unit == "sarsa" and (left_out := len(data) - usable_steps(data, "sarsa").sum()):
         return [f"{name} leaves out {left_out:,} of {len(data):,} rows, whose next action is not logged."]
     return []
+
+
+def count_shards(data: Dataset, memory_budget_mb: float | None) -> int:
+    return shard_count(data, _budget_bytes(memory_budget_mb))
 
 
 def _budget_bytes(megabytes: float | None) -> float:
@@ -147,18 +202,10 @@ def _budget_bytes(megabytes: float | None) -> float:
     return megabytes * 1e6
 
 
-def _check_sources(
-    name: str, sampling: Sampling, data: Dataset | None, env: EnvSource | None, frame_stack: int
-) -> None:
-    if sampling.uses(FRESH) and env is None:
-        raise OffrlError(f"{name} gathers its own experience; give it an env.")
-    if data is None:
-        if sampling.uses(LOG) or not sampling.uses(FRESH):
-            raise OffrlError(f"{name} learns from a log; give it a dataset.")
-        return
+def check_data(name: str, sampling: Sampling, data: Dataset, frame_stack: int) -> None:
     if sampling.needs_rewards and data.rewards is None:
         raise OffrlError(f"{name} needs rewards, and {data.name} has none; add them, or clone the log with bc.")
-    in_order = sampling.unit in ("sarsa", "episodes") or frame_stack > 1
+    in_order = sampling.unit in ("sarsa", "episodes") or frame_stack > 1 or sampling.before + (sampling.length or 1) > 1
     if in_order and (breaks := (~data.store.continues & ~data.ends).sum()) > (~data.ends).sum() / 2:
         raise OffrlError(
             f"{name} needs steps in order, but {breaks:,} of {len(data):,} rows are not followed by their next "

@@ -38,7 +38,7 @@ class Schedule:
 class Loop:
     def __init__(self, job: Job, population: Population | Solved, schedule: Schedule, checkpoint_folder: Path | None):
         self._job, self._population, self._schedule, self._folder = job, population, schedule, checkpoint_folder
-        self.history = History(job.blueprint, list(job.members))
+        self.history = History(job.blueprint, list(job.members), job.reward_range)
         self.seconds = dict.fromkeys(("first_round", "later_rounds", "evaluation"), 0.0)
         self.later_steps = 0
         self.interrupted = False
@@ -81,7 +81,7 @@ class Loop:
         def due(every: int) -> bool:
             return step // every > start // every
 
-        evaluates = self._job.env is not None and due(schedule.eval_every) and not self.interrupted
+        evaluates = due(schedule.eval_every) and not self.interrupted
         overdue = time.monotonic() - self._saved_at > CHECKPOINT_SECONDS
         saves = self._folder is not None and (due(schedule.checkpoint_every) or overdue)
         if not (due(schedule.log_every) or evaluates or saves or self.finished or self.interrupted):
@@ -89,6 +89,10 @@ class Loop:
         assert isinstance(self._population, Population)
         values, stopped_at = self._population.read(metrics)
         self.history.note_stops(stopped_at)
+        # The first row fixes the columns, so it needs them all.
+        if evaluates or self.finished or not self.history.rows:
+            with self._timed("evaluation"):
+                values |= self._population.probe()
         try:
             if evaluates or self.finished:
                 self._evaluate()

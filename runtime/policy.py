@@ -102,6 +102,14 @@ class Policy:
         """The same parameters acting "greedy", by "sample", or greedily but at random with chance "epsilon"."""
         return Policy(self.actor, mode, epsilon)
 
+    def with_settings(self, **settings: Any) -> "Policy":
+        """The same parameters under other settings that acting reads, such as `target_return` or `candidates`."""
+        blueprint, shapes = self.actor.blueprint.with_changes(settings).for_acting()
+        blueprint.warn()
+        return Policy(
+            Actor(blueprint, trees.from_arrays(shapes, trees.to_arrays(self.params))), self.mode, self.epsilon
+        )
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a folder of JSON and arrays, which needs nothing else to act."""
         description = {"mode": self.mode, "epsilon": self.epsilon, **self.actor.blueprint.to_json()}

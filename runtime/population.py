@@ -13,9 +13,9 @@ from offrl.algos.interface import Algorithm, Metrics
 from offrl.data import Dataset, Spec
 from offrl.data.buffer import empty_buffer
 from offrl.data.errors import OffrlError
-from offrl.data.sampling import FRESH, LOG
+from offrl.data.sampling import FRESH, LOG, NEW
 from offrl.data.table import Table
-from offrl.runtime import rounds, trees
+from offrl.runtime import probes, rounds, trees
 from offrl.runtime.actor import Actor, actor_factory
 from offrl.runtime.collector import Collector, replay_dataset
 from offrl.runtime.feed import Feed
@@ -35,12 +35,13 @@ class Population:
     def __init__(self, job: Job, cache: Path | None):
         self._job, self._layout, self.step = job, Layout.of(len(job.members)), 0
         self._feed = Feed(job, self._layout, cache)
+        self._held_out = job.held_out and self._feed.table_of(job.held_out)
         blueprint, seeds = job.blueprint, [np.uint32(member.seed) for member in job.members]
         configs = [_as_arrays(blueprint.with_settings(member.settings).config) for member in job.members]
         self._configs, self._seeds = self._layout.place(configs), self._layout.place(seeds)
 
         init = _compile_init(blueprint.algorithm, job.source_hash, blueprint.spec)
-        states = [init(seed, config) for seed, config in zip(seeds, configs, strict=True)]
+        states = job.start.states if job.start else list(map(init, seeds, configs))
         self._actors = actor_factory(blueprint, [member.settings for member in job.members])
         self._collectors = []
         if job.env is not None and job.sampling.uses(FRESH):
@@ -69,6 +70,14 @@ class Population:
         """The metrics on the host, and where each member stopped."""
         values, stopped_at = jax.device_get((metrics, self._slots.stopped_at))
         return values, stopped_at[: self._layout.members].tolist()
+
+    def probe(self) -> dict[str, np.ndarray]:
+        """Each member's distance from the log and held-out losses."""
+        job = self._job
+        logs = trees.on_one_device((self._feed.at(self.step).log if job.logged else None, self._held_out))
+        probe = probes.compile_probe(job.blueprint.algorithm, job.source_hash, job.sampling, job.batch_size)
+        pairs = zip(self.states(), self._layout.fetch(self._configs), strict=True)
+        return trees.stack(jax.device_get([probe(state, config, *logs) for state, config in pairs]))
 
     def states(self) -> list[Any]:
         return self._layout.fetch(self._slots.states)
@@ -119,7 +128,7 @@ class Population:
 
     def _empty_buffers(self, state: Any, config: Any) -> dict[str, Table]:
         job, buffers = self._job, {}
-        capacities = {source.name: source.capacity for source in job.sampling.sources if source.name != LOG}
+        capacities = {source.name: source.capacity for source in job.sampling.sources if source.name not in (LOG, NEW)}
         count = math.ceil(job.steps / job.sampling.round_updates)
 
         def allocate(name: str, segment: Any, segments: int, codec: Any = None) -> None:

@@ -16,7 +16,7 @@ from offrl.runtime.loop import Loop
 from offrl.runtime.scores import Score
 
 PACKAGES = ("offrl", "jax", "jaxlib", "flax", "optax", "distrax", "numpy", "gymnasium", "mujoco")
-DESCRIBED = ("algorithm", "dataset", "data_hash", "source_hash", "env", "preset", "steps", "config")
+DESCRIBED = ("algorithm", "dataset", "data_hash", "source_hash", "env", "preset", "steps", "config", "finetunes")
 
 
 def versions() -> dict[str, str]:
@@ -57,6 +57,7 @@ def make_result(
         "reference_scores": references,
         "log_mean_return": float(job.data.returns.mean()) if job.logged and job.data.rewards is not None else None,
         "notes": [*job.notes, *loop.history.alarms.values()],
+        "diagnostics": loop.history.diagnostics(),
         "versions": versions(),
         "hardware": hardware(),
         "timings": {

@@ -11,11 +11,11 @@ from jax import Array
 
 from offrl.algos.interface import Algorithm, Metrics
 from offrl.data import buffer
-from offrl.data.sampling import FRESH, LOG, Sampling, sample
+from offrl.data.sampling import FRESH, LOG, NEW, Sampling, sample
 from offrl.data.table import Table
 from offrl.runtime.layout import EACH, SHARED, Layout
 
-INIT_STREAM, SAMPLE_STREAM, UPDATE_STREAM, REFRESH_STREAM, PREPARE_STREAM = range(5)
+INIT_STREAM, SAMPLE_STREAM, UPDATE_STREAM, REFRESH_STREAM, PREPARE_STREAM, PROBE_STREAM = range(6)
 RUNNING = -1
 # Batches are gathered this far ahead: within a CPU's cache, and a whole round of them on an accelerator.
 GATHER_BYTES = {"cpu": 2**21}
@@ -33,6 +33,10 @@ class Slots(NamedTuple):
 class Shared(NamedTuple):
     log: Table
     prepared: dict[str, Any]
+    new_log: Table | None = None
+
+    def sources(self, buffers: dict[str, Table]) -> dict[str, Table]:
+        return {LOG: self.log, **({} if self.new_log is None else {NEW: self.new_log}), **buffers}
 
 
 def key_for(seed: Any, stream: int, step: Any = 0) -> Array:
@@ -40,12 +44,19 @@ def key_for(seed: Any, stream: int, step: Any = 0) -> Array:
     return jax.random.fold_in(jax.random.fold_in(jax.random.key(seed), stream), step)
 
 
+def at_step(state: Any, step: Any) -> Any:
+    """The state with its `step` field, if it has one, set to this."""
+    if not hasattr(state, "step"):
+        return state
+    return (state._replace if isinstance(state, tuple) else state.replace)(step=step)  # type: ignore[attr-defined]
+
+
 def refresh_member(
     algorithm: Algorithm, shared: Shared, step: Any, state: Any, buffers: dict[str, Table], config: Any, seed: Any
 ) -> tuple[Any, Any]:
     assert algorithm.refresh is not None
     key = key_for(seed, REFRESH_STREAM, step)
-    return algorithm.refresh(state, {LOG: shared.log, **buffers}, shared.prepared, key, config)
+    return algorithm.refresh(state, shared.sources(buffers), shared.prepared, key, config)
 
 
 @functools.lru_cache(maxsize=16)
@@ -56,15 +67,13 @@ def compile_round(
 
     def block(shared: Shared, first: Array, state: Any, buffers: dict[str, Table], config: Any, seed: Array) -> Any:
         def gather(step: Array) -> Any:
-            batch = sample({LOG: shared.log, **buffers}, sampling, batch_size, key_for(seed, SAMPLE_STREAM, step))
+            batch = sample(shared.sources(buffers), sampling, batch_size, key_for(seed, SAMPLE_STREAM, step))
             return batch, key_for(seed, UPDATE_STREAM, step)
 
         def update(state: Any, inputs: Any) -> tuple[Any, Metrics]:
             step, (batch, key) = inputs
             # The shared counter is not vmapped, so a `cond` on it runs one branch.
-            if hasattr(state, "step"):
-                state = (state._replace if isinstance(state, tuple) else state.replace)(step=step)  # type: ignore[attr-defined]
-            return algorithm.update(state, batch, key, config)
+            return algorithm.update(at_step(state, step), batch, key, config)
 
         def chunk(state: Any, steps: Array) -> tuple[Any, Metrics]:
             return jax.lax.scan(update, state, (steps, jax.vmap(gather)(steps)))

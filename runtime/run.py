@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from offrl.data import Dataset
 from offrl.data.errors import OffrlError
-from offrl.runtime import trees, workdir
+from offrl.runtime import diagnosis, trees, workdir
 from offrl.runtime.actor import actor_factory
 from offrl.runtime.blueprint import Blueprint
 from offrl.runtime.logs import Row
@@ -33,6 +33,8 @@ class Run:
     states: list[Any]
     rows: list[Row]
     result: dict[str, Any]  # the content of result.json
+    blueprint: Blueprint
+    data: Dataset | None  # the training log, unless the run was online or was opened from a workdir
     read_replays: Callable[[], list[Dataset]] = list
 
     def __repr__(self) -> str:
@@ -51,6 +53,11 @@ class Run:
     def notes(self) -> list[str]:
         """What was suspicious in the data or in training."""
         return list(self.result.get("notes", ()))
+
+    @property
+    def diagnosis(self) -> list[str]:
+        """The last diagnostics in words: values against the rewards, distance from the log, held-out losses."""
+        return diagnosis.describe(self.result.get("diagnostics", ()), self.blueprint.spec.discrete)
 
     @property
     def returns(self) -> list[float] | None:
@@ -109,6 +116,8 @@ def load_run(path: str | os.PathLike[str], algo: Any = None) -> Run:
         states,
         [{name: row[name] for name in saved.record["columns"]} for row in saved.record["rows"]],
         result,
+        blueprint,
+        None,
         lambda: [
             read(replay) for replay in sorted((folder / workdir.REPLAYS).glob("[0-9]*"), key=lambda p: int(p.name))
         ],

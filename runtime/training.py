@@ -1,6 +1,7 @@
 """`offrl.train`: checks the request, wires the loop to its logs and its workdir, and returns the run."""
 
 import contextlib
+import dataclasses
 import math
 import os
 import sys
@@ -38,6 +39,8 @@ def train(
     config: Any = None,
     sweep: Mapping[str, Sequence[float]] | None = None,
     env: EnvSource | None = None,
+    held_out: Dataset | float | None = None,
+    dynamics: Any = None,
     workdir: str | os.PathLike[str] | None = None,
     episodes: int = 20,
     eval_every: int | None = None,
@@ -59,6 +62,8 @@ def train(
         preset: named settings for a benchmark. `config`, a dict of settings, wins over it.
         sweep: values to try for traced settings, such as {"expectile": [0.7, 0.9]}.
         env: a Gymnasium id or a factory, to evaluate in. Its action bounds replace inferred ones.
+        held_out: other episodes, or a share of the log's to leave out, on which each evaluation reports the losses.
+        dynamics: a model from `offrl.fit_dynamics`, or its folder, for a model-based algorithm.
         workdir: where to save, and resume from. Without it nothing is written.
         episodes: for each member in each evaluation.
         eval_every: steps; a tenth of the run by default, like `checkpoint_every`. `log_every` is a hundredth.
@@ -83,7 +88,28 @@ def train(
         env=env,
         round_updates=round_updates,
         memory_budget_mb=memory_budget_mb,
+        held_out=held_out,
+        dynamics=dynamics,
     )
+    intervals = {"eval_every": eval_every, "log_every": log_every, "checkpoint_every": checkpoint_every}
+    outputs: dict[str, Any] = {"workdir": workdir, "wandb": wandb, "progress": progress}
+    return execute(job, started, episodes=episodes, reference_scores=reference_scores, **intervals, **outputs)
+
+
+def execute(
+    job: Job,
+    started: float,
+    *,
+    workdir: str | os.PathLike[str] | None = None,
+    episodes: int = 20,
+    eval_every: int | None = None,
+    log_every: int | None = None,
+    checkpoint_every: int | None = None,
+    reference_scores: tuple[float, float] | None = None,
+    wandb: str | None = None,
+    progress: bool = True,
+) -> Run:
+    """Runs a checked job to its end, or resumes it. `started` is when its set-up began."""
     references = checked_references(reference_scores) or job.data.reference_scores
 
     def every(name: str, given: int | None, times: int) -> int:
@@ -101,6 +127,7 @@ def train(
             stack.enter_context(folders.claimed(folder, job.description()))
         for note in job.notes if progress else ():
             print(f"Note: {note}", file=sys.stderr)
+        job = dataclasses.replace(job, notes=[*job.notes, *job.blueprint.warn()])
         cache = folder and folder / folders.PREPARED
         population = Solved(job) if job.blueprint.algorithm.solve else Population(job, cache)
         stack.callback(population.close)
@@ -114,9 +141,10 @@ def train(
 
         result = make_result(job, loop, population.step, references, setup_seconds)
         policies = [Policy(actor) for actor in population.actors()]
-        run = Run(policies, loop.history.members, population.states(), loop.history.rows, result, population.replays())
+        members, rows, log = loop.history.members, loop.history.rows, job.data if job.logged else None
+        run = Run(policies, members, population.states(), rows, result, job.blueprint, log, population.replays())
         if run.interrupted:
-            warnings.warn(f"Interrupted at step {run.step:,} of {job.steps:,}.", OffrlWarning, stacklevel=2)
+            warnings.warn(f"Interrupted at step {run.step:,} of {job.steps:,}.", OffrlWarning, stacklevel=3)
         elif folder is not None:
             _write_outputs(run, folder)
     return run

@@ -28,6 +28,11 @@ def to_host(tree: Any) -> Any:
     )
 
 
+def on_one_device(tree: Any) -> Any:
+    """Of arrays that every device holds: the first device's own, not copied."""
+    return jax.tree.map(lambda leaf: leaf.addressable_data(0), tree)
+
+
 def stack(trees: Sequence[Any]) -> Any:
     return jax.tree.map(lambda *leaves: (jnp if _is_key(leaves[0]) else np).stack(leaves), *trees)
 

@@ -27,6 +27,9 @@ IDENTITY = {
     "round_updates": "round_updates",
     "shards": "the number of shards, which follows from memory_budget_mb",
     "collected_in": "the environment",
+    "finetunes": "the run that it continues, the new data or new_share",
+    "held_out": "held_out",
+    "dynamics": "the dynamics model",
 }
 
 

@@ -12,34 +12,37 @@ observations are standardised, so that their units do not matter, and the Gaussi
 to fit actions at the bounds.
 """
 
-import functools
+from collections.abc import Callable
 
 import jax
-import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
 from offrl import nets
 from offrl.algos import acting, losses
-from offrl.algos.config import POSITIVE, ValueConfig, redefault, static, traced
+from offrl.algos.config import redefault, static, traced
+from offrl.algos.continuous import actor_critic, extraction
 from offrl.algos.interface import Metrics
-from offrl.algos.optim import Adam, cosine_decay, polyak
+from offrl.algos.optim import Adam
 from offrl.data import Batch, Spec
+
+# From the actor and the logged actions' advantages to its loss.
+Extraction = Callable[[nets.Network, Array], tuple[Array, Metrics]]
 
 
 @struct.dataclass
-class Config(ValueConfig):
+class ExpectileConfig(actor_critic.Config):
     expectile: float = traced(0.7, "τ: 0.5 evaluates the logged behaviour, near 1 its best actions", "(0, 1)")
-    beta: float = traced(3.0, "β: 0 clones the log, larger values follow the advantage")
-    max_weight: float = traced(100.0, "cap on the advantage weights", POSITIVE)
-    actor_learning_rate: float = traced(3e-4, "at the start, if it decays", POSITIVE)
-    critic_learning_rate: float = traced(3e-4, "for Q and V", POSITIVE)
-    target_rate: float = traced(0.005, "Polyak rate of the target critics", "(0, 1]")
-    actor_decay: bool = static(True, "the actor's learning rate follows a cosine to zero")
-    actor_dropout: float = static(0.0, "after each of the actor's hidden layers", "[0, 1)")
-    tanh_mean: bool = static(False, "squash the Gaussian's mean into the bounds, rather than clip it when acting")
     value_layer_norm: bool = static(False, "LayerNorm in V's hidden layers, as in JAX-CORL")
-    reward_scaling: str = redefault(ValueConfig, "reward_scaling", "return_range")
+    actor_decay: bool = redefault(actor_critic.Config, "actor_decay", True)
+
+
+@struct.dataclass
+class Config(extraction.Config, ExpectileConfig):
+    beta: float = redefault(extraction.Config, "beta", 3.0)
+    actor_learning_rate: float = redefault(ExpectileConfig, "actor_learning_rate", 3e-4)
+    critic_learning_rate: float = redefault(ExpectileConfig, "critic_learning_rate", 3e-4)
+    reward_scaling: str = redefault(ExpectileConfig, "reward_scaling", "return_range")
 
 
 _PAPER = {"observation_scaling": "none", "tanh_mean": True}
@@ -47,61 +50,49 @@ PRESETS = {
     "locomotion": _PAPER,
     "antmaze": {**_PAPER, "reward_scaling": "none", "expectile": 0.9, "beta": 10.0, "reward_shift": -1.0},
     "adroit": {**_PAPER, "reward_scaling": "none", "beta": 0.5, "actor_dropout": 0.1},
+    "finetune": {"actor_decay": False},
 }
 
 
-class State(struct.PyTreeNode):
-    step: Array
-    actor: Adam[nets.Network]
-    critics: Adam[nets.Network]
+class State(actor_critic.State):
     value: Adam[nets.Network]
-    target_critics: nets.Network
 
 
 def init(key: Array, spec: Spec, config: Config) -> State:
     actor_key, critic_key, value_key = jax.random.split(key, 3)
-    head = functools.partial(nets.heads.Gaussian, tanh_mean=config.tanh_mean)
-    actor = nets.actor(actor_key, spec, config, head, dropout=config.actor_dropout)
-    critics = nets.critics(critic_key, spec, config)
     value = nets.value(value_key, spec, config, layer_norm=config.value_layer_norm)
-    return State(jnp.int32(0), Adam.create(actor), Adam.create(critics), Adam.create(value), critics)
+    critics = actor_critic.make_critics(critic_key, spec, config)
+    return State.create(extraction.make_actor(actor_key, spec, config), critics, value=Adam.create(value))
 
 
-def value_loss(value: nets.Network, batch: Batch, q_values: Array, config: Config) -> tuple[Array, Array]:
+def value_loss(value: nets.Network, batch: Batch, q_values: Array, expectile: float) -> tuple[Array, Array]:
     advantages = q_values - value(batch.observations)
-    return losses.expectile_loss(advantages, config.expectile).mean(), advantages
+    return losses.expectile_loss(advantages, expectile).mean(), advantages
 
 
-def actor_loss(actor: nets.Network, batch: Batch, advantages: Array, key: Array, config: Config) -> Array:
-    log_probs = actor(batch.observations, batch.action_masks, key=key).log_prob(batch.actions)
-    return -(losses.advantage_weights(advantages, config.beta, config.max_weight) * log_probs).mean()
-
-
-def critic_loss(critics: nets.Network, batch: Batch, next_values: Array, config: Config) -> Array:
-    targets = losses.td_target(batch.rewards, batch.terminals, next_values, config.discount)
-    return losses.critic_loss(critics(batch.observations, batch.actions), targets)
+def step(
+    state: State, batch: Batch, next_values: Array, expectile: float, extract: Extraction, config: actor_critic.Config
+) -> tuple[State, Metrics]:
+    """One step on V, Q and π. `sarsa` gives it other next values, and `idql` another actor."""
+    q_values = state.target_critics(batch.observations, batch.actions).min(0)
+    (loss, advantages), gradients = jax.value_and_grad(value_loss, has_aux=True)(
+        state.value.params, batch, q_values, expectile
+    )
+    state, metrics = actor_critic.step(
+        state.replace(value=state.value.step(gradients, config.critic_learning_rate)),
+        lambda actor: extract(actor, advantages),
+        lambda critics: actor_critic.td_loss(critics(batch.observations, batch.actions), batch, next_values, config),
+        config,
+    )
+    return state, {"value_loss": loss, **metrics}
 
 
 @jax.jit
 def update(state: State, batch: Batch, key: Array, config: Config) -> tuple[State, Metrics]:
-    q_values = state.target_critics(batch.observations, batch.actions).min(0)
-    next_values = state.value.params(batch.next_observations)
+    def extract(actor: nets.Network, advantages: Array) -> tuple[Array, Metrics]:
+        return extraction.actor_loss(actor, batch, advantages, key, config)
 
-    (v_loss, advantages), gradients = jax.value_and_grad(value_loss, has_aux=True)(
-        state.value.params, batch, q_values, config
-    )
-    value = state.value.step(gradients, config.critic_learning_rate)
-
-    pi_loss, gradients = jax.value_and_grad(actor_loss)(state.actor.params, batch, advantages, key, config)
-    decay = cosine_decay(state.step, config.total_steps) if config.actor_decay else 1
-    actor = state.actor.step(gradients, config.actor_learning_rate * decay)
-
-    q_loss, gradients = jax.value_and_grad(critic_loss)(state.critics.params, batch, next_values, config)
-    critics = state.critics.step(gradients, config.critic_learning_rate)
-
-    target_critics = polyak(critics.params, state.target_critics, config.target_rate)
-    metrics = {"value_loss": v_loss, "actor_loss": pi_loss, "critic_loss": q_loss, "q_mean": q_values.mean()}
-    return State(state.step + 1, actor, critics, value, target_critics), metrics
+    return step(state, batch, state.value.params(batch.next_observations), config.expectile, extract, config)
 
 
 acting_params, act, log_prob = acting.acting_params, acting.act, acting.log_prob

@@ -24,10 +24,10 @@ def define_dataset(options: flags.FlagValues) -> None:
     flags.DEFINE_list("reference_scores", None, "RANDOM,EXPERT returns, for normalised scores.", **own)
 
 
-def load_dataset(options: flags.FlagValues) -> "offrl.Dataset":
-    require(options, "dataset")
+def load_dataset(options: flags.FlagValues, flag: str = "dataset") -> "offrl.Dataset":
+    require(options, flag)
     names = ("action_kind", "action_bounds", "episode_ends", "time_limit", "reference_scores")
-    return offrl.load(options.dataset, **{name: options[name].value for name in names})
+    return offrl.load(options[flag].value, **{name: options[name].value for name in names})
 
 
 def define_rollouts(options: flags.FlagValues, episodes: int) -> None:

@@ -11,7 +11,7 @@ from pytest import approx  # noqa: PT013
 import offrl
 from offrl import nets
 from offrl.algos import losses
-from offrl.algos.continuous import cql, iql, td3_bc
+from offrl.algos.continuous import actor_critic, cql, extraction, iql, td3, td3_bc
 from offrl.algos.imitation import bc
 from offrl.data import Spec
 from offrl.nets.distributions import ClippedNormal, TanhNormal
@@ -38,13 +38,15 @@ def test_bc_loss():
 
 def test_iql_losses():
     config = iql.Config(expectile=0.9, beta=2.0, max_weight=5.0, discount=0.5)
-    loss, advantages = iql.value_loss(lambda observations: observations[:, 0], BATCH, jnp.array([3.0, 1]), config)
+    loss, advantages = iql.value_loss(lambda observations: observations[:, 0], BATCH, jnp.array([3.0, 1]), 0.9)
     assert loss == approx((0.9 * 4 + 0.1 * 1) / 2)
     surprise = math.log(2) + LOG_ROOT_2PI
     expected = (5 * surprise + math.exp(-2) * (surprise + 1 / 8)) / 2
-    assert iql.actor_loss(gaussian, BATCH, advantages, KEY, config) == approx(expected)
+    assert extraction.actor_loss(gaussian, BATCH, advantages, KEY, config)[0] == approx(expected)
     # Targets 1 + 0.5 * 10 and 2; Q1 = (1.5, 1.5), Q2 = (2.5, 3.5).
-    assert iql.critic_loss(critics, BATCH, jnp.full(2, 10.0), config) == approx((4.5**2 + 0.5**2 + 3.5**2 + 1.5**2) / 2)
+    loss, metrics = actor_critic.td_loss(critics(BATCH.observations, BATCH.actions), BATCH, jnp.full(2, 10.0), config)
+    assert loss == approx((4.5**2 + 0.5**2 + 3.5**2 + 1.5**2) / 2)
+    assert (metrics["q_mean"], metrics["q_spread"]) == (2.25, 0.75)
 
 
 def test_iql_settles_on_the_expectile_and_its_weighted_policy():
@@ -79,7 +81,7 @@ def test_td3_bc_losses(monkeypatch):
     state = SimpleNamespace(target_actor=actor, target_critics=critics)
     target = 1 + 0.5 * (3 + 0.75 + 0.1 * np.sign(jax.random.normal(KEY, (2, 1))[0, 0]))
     expected = ((1.5 - target) ** 2 + (2.5 - target) ** 2 + 0.5**2 + 1.5**2) / 2
-    assert td3_bc.critic_loss(critics, state, BATCH, KEY, config)[0] == approx(expected)
+    assert td3.critic_loss(critics, state, BATCH, KEY, config)[0] == approx(expected)
 
     monkeypatch.setattr(nets, "first_member", lambda both: lambda *inputs: both(*inputs)[0] - 2)
     # Q1 - 2 = (-0.75, 0.5) at the actions (0.25, 0.5).
@@ -108,14 +110,16 @@ def test_the_soft_maximum_of_zero_is_the_log_volume(temperature, expected):
 class Scripted:
     """A policy that always draws a quarter of the observation, at a log-density of minus the observation."""
 
-    def __init__(self, observations):
+    event_shape = (1,)
+
+    def __init__(self, observations, mask=None):
         self.observations = observations
 
     def sample_and_log_prob(self, seed, sample_shape=()):
         drawn = jnp.broadcast_to(self.observations, (*np.ravel(sample_shape).astype(int), *self.observations.shape))
         return drawn / 4, -drawn[..., 0]
 
-    def sample(self, seed, sample_shape):
+    def sample(self, seed, sample_shape=()):
         return self.sample_and_log_prob(seed, sample_shape)[0]
 
     def log_prob(self, actions):

@@ -10,21 +10,33 @@ import pytest
 import offrl
 from offrl.algos import registry
 from offrl.algos.config import settings_of
-from offrl.data.sampling import FRESH, sample
-from offrl.data.table import Table
+from offrl.data.sampling import FRESH, LOG, sample
 from offrl.runtime import rounds
+from offrl.runtime.feed import Feed
 from offrl.runtime.job import make_job
+from offrl.runtime.layout import Layout
 from tests.helpers import LABELS, SMALL, Patience, assert_same, failing, patience_log
 
 ROUND = 8
+# Compiling takes most of the time, so the quick suite has one learner of each family.
+IN_EVERY_RUN = {"bc", "cql", "dt", "idql", "iql", "online_dqn", "pcl", "td3_bc"}
 # Values that suit so small a task, for the settings that an algorithm has.
 QUICK = SMALL | {"target_rate": 0.05, "target_period": 20, "heads": 8, "quantiles": 8, "epsilon_steps": 400}
+QUICK |= {"width": 16, "context": 2}
 
 
 @dataclasses.dataclass(frozen=True)
 class Case:
     name: str
     kind: str
+
+    @property
+    def id(self):
+        return f"{self.name}-{self.kind}"
+
+    @property
+    def slow(self):
+        return self.name not in IN_EVERY_RUN and not self.algorithm.solve
 
     @functools.cached_property
     def algorithm(self):
@@ -60,7 +72,7 @@ class Case:
 
 def cases(where=lambda case: True):
     return [
-        pytest.param(case, id=f"{case.name}-{case.kind}", marks=pytest.mark.xdist_group(f"{case.name}-{case.kind}"))
+        pytest.param(case, id=case.id, marks=[pytest.mark.xdist_group(case.id)] + [pytest.mark.slow] * case.slow)
         for case in CASES
         if where(case)
     ]
@@ -70,7 +82,7 @@ CASES = [Case(*key) for key in registry.TABLE]
 every_algorithm = pytest.mark.parametrize("case", cases())
 every_learner = pytest.mark.parametrize("case", cases(lambda case: not case.algorithm.solve))
 every_offline_learner = pytest.mark.parametrize(
-    "case", cases(lambda case: not case.algorithm.solve and not case.sampling.uses(FRESH))
+    "case", cases(lambda case: not case.algorithm.solve and [s.name for s in case.sampling.sources] == [LOG])
 )
 
 
@@ -110,8 +122,8 @@ def test_update_is_pure_and_a_block_equals_single_steps(case):
     options = dict.fromkeys(["preset", "sweep", "env", "round_updates"])
     job = make_job(case.name, case.data, steps=ROUND, seeds=1, seed=0, settings=case.settings, **options)
     algorithm, config = case.algorithm, job.blueprint.config
-    tables = {"log": jax.device_put(Table.from_dataset(case.data, job.blueprint.codec)).indexed(job.sampling.unit)}
-    draw = jax.jit(lambda key: sample(tables, job.sampling, config.batch_size, key))
+    log = Feed(job, Layout.of(1), None).at(0).log
+    draw = jax.jit(lambda key: sample({LOG: log}, job.sampling, config.batch_size, key))
     state = jax.jit(lambda key: algorithm.init(key, job.blueprint.spec, config))(rounds.key_for(0, rounds.INIT_STREAM))
     for step in range(ROUND):
         inputs = (
@@ -145,6 +157,14 @@ def test_resuming_is_exact(case, tmp_path):
     resumed = case.train(steps, workdir=tmp_path, env=case.env, checkpoint_every=steps)
     assert_same(resumed.states, case.train(steps).states)
     assert_same(offrl.load_run(tmp_path).states, resumed.states)
+
+
+@pytest.mark.parametrize("case", cases(lambda case: hasattr(case.algorithm.Config, "critics")))
+def test_finetuning_keeps_what_was_learned(case):
+    tuned = offrl.finetune(case.learned, steps=ROUND, env=case.env, round_updates=ROUND, episodes=1, progress=False)
+    assert [len(replay) for replay in tuned.replays] == [ROUND] * 3
+    assert all(state.critics.moments.count == 1600 + ROUND for state in tuned.states)
+    assert min(tuned.returns) > 0.3
 
 
 @every_algorithm

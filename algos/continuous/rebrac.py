@@ -1,0 +1,70 @@
+"""Revisited BRAC (Tarasov, Kurenkov, Nikulin and Kolesnikov, 2023).
+
+`td3` with LayerNorm in the critics, and the squared distance from the log charged to the actor and in the target:
+
+    L(Q) = E[Σ_i (Q_i(s,a) - r - γ (min_i Qt_i(s',a') - β₂ |a' - a'_log|²))²]
+    L(π) = E[β₁ |π(s) - a|²] - E[min_i Q_i(s,π(s))] / E|min_i Q_i(s,π(s))|
+
+The squares are summed over the action's dimensions. The paper tunes β₁ and β₂ for each log.
+"""
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import Array
+
+from offrl import nets
+from offrl.algos import losses
+from offrl.algos.config import redefault, traced
+from offrl.algos.continuous import actor_critic, td3
+from offrl.algos.interface import Metrics
+from offrl.data import Batch
+from offrl.data.sampling import Sampling
+
+
+@struct.dataclass
+class Config(td3.Config):
+    actor_penalty: float = traced(0.02, "β₁: larger values clone the log")
+    critic_penalty: float = traced(0.01, "β₂, in units of the scaled reward")
+    critic_layer_norm: bool = redefault(td3.Config, "critic_layer_norm", True)
+
+
+_PAPER = {"observation_scaling": "none", "reward_scaling": "none", "hidden_sizes": (256, 256, 256), "batch_size": 1024}
+PRESETS = {
+    "halfcheetah": {**_PAPER, "actor_penalty": 0.001, "critic_penalty": 0.01},
+    "hopper": {**_PAPER, "actor_penalty": 0.01, "critic_penalty": 0.01},
+    "walker2d": {**_PAPER, "actor_penalty": 0.05, "critic_penalty": 0.1},
+}
+
+
+def sampling(config: Config) -> Sampling:
+    return Sampling("sarsa")
+
+
+def critic_loss(
+    critics: nets.Network, state: td3.State, batch: Batch, key: Array, config: Config
+) -> tuple[Array, Metrics]:
+    actions = td3.next_actions(state, batch, key, config)
+    distances = jnp.square(actions - batch.next_actions).sum(-1)
+    next_values = state.target_critics(batch.next_observations, actions).min(0) - config.critic_penalty * distances
+    return actor_critic.td_loss(critics(batch.observations, batch.actions), batch, next_values, config)
+
+
+def actor_loss(actor: nets.Network, critics: nets.Network, batch: Batch, config: Config) -> Array:
+    actions = actor(batch.observations).mode()
+    distances = jnp.square(actions - batch.actions).sum(-1)
+    return config.actor_penalty * distances.mean() - losses.relative_value(critics(batch.observations, actions).min(0))
+
+
+@jax.jit
+def update(state: td3.State, batch: Batch, key: Array, config: Config) -> tuple[td3.State, Metrics]:
+    return td3.step(
+        state,
+        lambda actor, critics: actor_loss(actor, critics, batch, config),
+        lambda critics: critic_loss(critics, state, batch, key, config),
+        config,
+    )
+
+
+State, init = td3.State, td3.init
+acting_params, act, log_prob = td3.acting_params, td3.act, td3.log_prob

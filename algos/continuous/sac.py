@@ -1,0 +1,131 @@
+"""Soft actor-critic (Haarnoja, Zhou, Abbeel and Levine, 2018).
+
+With the soft value V(s) = E[min_i Q_i(s,a) - α log π(a|s)], a ~ π(·|s), and Vt the same under the target critics:
+
+    L(Q) = E[Σ_i (Q_i(s,a) - r - γ Vt(s'))²]
+    L(π) = -E[V(s)]
+    L(α) = log α (entropy - target entropy)
+
+Given an environment and no log, it gathers its own experience. On a log nothing keeps it near the logged actions,
+so its values can run away: that is the failure which the other methods mend. They reuse these losses and `step`.
+For discrete actions the expectations are exact (Christodoulou, 2019).
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import distrax
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import Array
+
+from offrl import nets
+from offrl.algos import acting, losses
+from offrl.algos.config import ANY, POSITIVE, static, traced
+from offrl.algos.continuous import actor_critic
+from offrl.algos.continuous.actor_critic import Loss
+from offrl.algos.interface import Metrics
+from offrl.algos.optim import Adam
+from offrl.data import Batch, Spec
+from offrl.data.batch import Observations
+from offrl.data.sampling import Sampling
+
+Pessimism = Callable[[Array], Array]  # from each member's values to the one that is trusted
+S = TypeVar("S", bound="State")
+
+
+@struct.dataclass
+class Config(actor_critic.Config):
+    initial_alpha: float = traced(0.2, "α at the start", POSITIVE)
+    target_entropy: float | None = static(None, "by default -1 a dimension, or half of a choice's most", ANY)
+
+
+PRESETS = {"locomotion": {**actor_critic.PAPER, "initial_alpha": 1.0}}
+
+
+class State(actor_critic.State):
+    log_alpha: Adam[Array]
+
+
+def sampling(config: Config) -> Sampling:
+    return Sampling(online=True)
+
+
+def init(key: Array, spec: Spec, config: Config) -> State:
+    actor_key, critic_key = jax.random.split(key)
+    actor = nets.actor(actor_key, spec, config, nets.heads.TanhGaussian)
+    critics = actor_critic.make_critics(critic_key, spec, config)
+    return State.create(actor, critics, log_alpha=Adam.create(jnp.log(jnp.float32(config.initial_alpha))))
+
+
+def minimum(q_values: Array) -> Array:
+    return q_values.min(0)
+
+
+def values_and_entropies(
+    policy: distrax.Distribution, critics: nets.Network, observations: Observations, key: Array, pessimism: Pessimism
+) -> tuple[Array, Array]:
+    """E[Q] and E[-log π] in each state: from one reparameterised draw, or summed over discrete actions."""
+    if isinstance(policy, distrax.Categorical):
+        return (policy.probs * pessimism(critics(observations))).sum(-1), policy.entropy()
+    actions, log_probs = policy.sample_and_log_prob(seed=key)
+    return pessimism(critics(observations, actions)), -log_probs
+
+
+def entropy_metrics(policy: distrax.Distribution, entropies: Array, config: Config) -> Metrics:
+    """What `step` tunes α by."""
+    target: Any = config.target_entropy
+    if target is None and isinstance(policy, distrax.Categorical):
+        target = 0.5 * jnp.log(nets.allowed_count(policy.logits))
+    elif target is None:
+        target = -policy.event_shape[0]
+    return {"entropy": entropies.mean(), "entropy_excess": (entropies - target).mean()}
+
+
+def actor_loss(
+    actor: nets.Network, state: State, batch: Batch, key: Array, config: Config, pessimism: Pessimism = minimum
+) -> tuple[Array, Metrics]:
+    policy = actor(batch.observations, batch.action_masks)
+    q_values, entropies = values_and_entropies(policy, state.critics.params, batch.observations, key, pessimism)
+    loss = -(q_values + jnp.exp(state.log_alpha.params) * entropies).mean()
+    return loss, {"actor_loss": loss, **entropy_metrics(policy, entropies, config)}
+
+
+def next_values(state: State, batch: Batch, key: Array, pessimism: Pessimism = minimum) -> Array:
+    policy = state.actor.params(batch.next_observations, batch.next_action_masks)
+    q_values, entropies = values_and_entropies(policy, state.target_critics, batch.next_observations, key, pessimism)
+    return q_values + jnp.exp(state.log_alpha.params) * entropies
+
+
+def critic_loss(
+    critics: nets.Network, state: State, batch: Batch, key: Array, config: Config, pessimism: Pessimism = minimum
+) -> tuple[Array, Metrics]:
+    q_values = critics(batch.observations, batch.actions)
+    return actor_critic.td_loss(q_values, batch, next_values(state, batch, key, pessimism), config)
+
+
+def step(state: S, actor_loss: Loss, critic_loss: Loss, config: Config) -> tuple[S, Metrics]:
+    """`actor_critic.step`, and a step on α by the `entropy_metrics` that `actor_loss` reports."""
+    state, metrics = actor_critic.step(state, actor_loss, critic_loss, config)
+    gradient = jax.grad(losses.temperature_loss)(state.log_alpha.params, -metrics.pop("entropy_excess"), 0.0)
+    log_alpha = state.log_alpha.step(gradient, config.actor_learning_rate)
+    return state.replace(log_alpha=log_alpha), metrics | {"alpha": jnp.exp(log_alpha.params)}
+
+
+def update_with(pessimism: Pessimism, state: S, batch: Batch, key: Array, config: Config) -> tuple[S, Metrics]:
+    actor_key, critic_key = jax.random.split(key)
+    return step(
+        state,
+        lambda actor: actor_loss(actor, state, batch, actor_key, config, pessimism),
+        lambda critics: critic_loss(critics, state, batch, critic_key, config, pessimism),
+        config,
+    )
+
+
+@jax.jit
+def update(state: State, batch: Batch, key: Array, config: Config) -> tuple[State, Metrics]:
+    return update_with(minimum, state, batch, key, config)
+
+
+acting_params, act, log_prob = acting.acting_params, acting.act, acting.log_prob

@@ -1,0 +1,83 @@
+"""Flow Q-learning (Park, Li and Levine, 2025).
+
+A flow clones the log. A one-step actor μ(s,z) copies where the flow takes the same noise z, and climbs Q, so no
+gradient passes through a sampler and acting takes one pass. With Q the critics' mean:
+
+    L(v) = E[|v(s, (1-t)z + ta, t) - (a - z)|²]
+    L(μ) = E[|μ(s,z) - flow(s,z)|²] - w E[Q(s,μ(s,z))] / E|Q(s,μ(s,z))|
+    L(Q) = E[Σ_i (Q_i(s,a) - r - γ Qt(s',μ(s',z)))²]
+
+w is the paper's 1/α, in its form that divides by |Q|, so that the rewards' units do not matter.
+"""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import Array
+
+from offrl import nets
+from offrl.algos import acting, behaviours, losses
+from offrl.algos.config import redefault, static, traced
+from offrl.algos.continuous import actor_critic
+from offrl.algos.interface import Metrics
+from offrl.algos.optim import Adam
+from offrl.data import Batch, Spec
+
+
+@struct.dataclass
+class Config(actor_critic.Config):
+    q_weight: float = traced(10.0, "w: 0 clones the log, larger values follow Q")
+    sampler_steps: int = static(10, "Euler steps along the flow")
+    candidates: int = static(1, "the policy acts with the best of this many draws; 1 turns that off")
+    backup: str = static("mean", "how the target critics are combined", ("mean", "min"))
+    critic_layer_norm: bool = redefault(actor_critic.Config, "critic_layer_norm", True)
+
+
+PRESETS = {"antmaze": {**actor_critic.PAPER, "hidden_sizes": (512, 512, 512, 512), "reward_shift": -1.0}}
+
+
+class State(actor_critic.State):
+    behaviour: Adam[nets.Network]
+
+
+def init(key: Array, spec: Spec, config: Config) -> State:
+    actor_key, critic_key, flow_key = jax.random.split(key, 3)
+    flow = functools.partial(nets.generative.FlowHead, steps=config.sampler_steps)
+    return State.create(
+        nets.generative_actor(actor_key, spec, config, nets.generative.OneStepHead),
+        actor_critic.make_critics(critic_key, spec, config),
+        behaviour=Adam.create(nets.generative_actor(flow_key, spec, config, flow)),
+    )
+
+
+def actor_loss(actor: nets.Network, state: State, batch: Batch, key: Array, config: Config) -> tuple[Array, Metrics]:
+    noise = jax.random.normal(key, batch.actions.shape)
+    actions = actor(batch.observations).unclipped(noise)
+    distillation = jnp.square(actions - state.behaviour.params(batch.observations).generate(noise)).mean()
+    q_values = state.critics.params(batch.observations, actions.clip(-1, 1)).mean(0)
+    loss = distillation - config.q_weight * losses.relative_value(q_values)
+    return loss, {"actor_loss": loss, "distillation_loss": distillation}
+
+
+def critic_loss(critics: nets.Network, state: State, batch: Batch, key: Array, config: Config) -> tuple[Array, Metrics]:
+    scored = state.target_critics(batch.next_observations, state.actor.params(batch.next_observations).sample(seed=key))
+    next_values = scored.mean(0) if config.backup == "mean" else scored.min(0)
+    return actor_critic.td_loss(critics(batch.observations, batch.actions), batch, next_values, config)
+
+
+@jax.jit
+def update(state: State, batch: Batch, key: Array, config: Config) -> tuple[State, Metrics]:
+    flow_key, actor_key, critic_key = jax.random.split(key, 3)
+    behaviour, cloned = behaviours.step(state.behaviour, batch, flow_key, config.critic_learning_rate)
+    moved, metrics = actor_critic.step(
+        state,
+        lambda actor: actor_loss(actor, state, batch, actor_key, config),
+        lambda critics: critic_loss(critics, state, batch, critic_key, config),
+        config,
+    )
+    return moved.replace(behaviour=behaviour), metrics | cloned
+
+
+acting_params, act = acting.actor_and_critics, acting.best_candidate

@@ -1,0 +1,34 @@
+"""Continues a finished run in --env, or on a new --dataset. --config.NAME=V changes a setting."""
+
+from pathlib import Path
+from typing import Any
+
+from absl import flags
+
+import offrl
+from offrl.commands import runs, settings, shared
+from offrl.devices import use_cpu_cores
+
+accepts, describe, failure = settings.accepts, runs.describe, runs.failure
+
+
+def define(options: flags.FlagValues) -> None:
+    own: dict[str, Any] = {"flag_values": options}
+    flags.DEFINE_string("run", None, "The workdir of a finished run. It is left as it is.", **own)
+    runs.define(options, steps=10_000)
+    shared.define_dataset(options)
+    flags.DEFINE_string("old_dataset", None, "The log to mix in; by default the run's own.", **own)
+    flags.DEFINE_float("new_share", 0.5, "Of each batch; at 1 no old log is needed.", **own)
+    flags.DEFINE_string("algo", None, "The .py file of the run's algorithm, if it is your own.", **own)
+
+
+def run(options: flags.FlagValues, rest: list[str]) -> dict[str, Any]:
+    from offrl.runtime.workdir import read_config
+
+    shared.require(options, "run", "workdir")
+    use_cpu_cores(len(read_config(Path(options.run).expanduser())["members"]))
+    parent = offrl.load_run(options.run, options.algo)
+    data, old_data = (options[name].value and shared.load_dataset(options, name) for name in ("dataset", "old_dataset"))
+    config = settings.parse(parent.blueprint.algorithm, rest)
+    tuned = offrl.finetune(parent, data, old_data=old_data, config=config, **runs.arguments(options, "new_share"))
+    return runs.outcome(tuned, options.workdir)

@@ -1,0 +1,53 @@
+"""What `train` and `finetune` share: the flags that schedule a run, and the summary of its result."""
+
+from typing import Any
+
+from absl import flags
+
+import offrl
+
+INTERVALS = {"eval_every": "tenth", "checkpoint_every": "tenth", "log_every": "hundredth"}
+
+
+def define(options: flags.FlagValues, steps: int) -> None:
+    own: dict[str, Any] = {"flag_values": options}
+    flags.DEFINE_string("workdir", None, "The folder for policies, logs and checkpoints.", **own)
+    flags.DEFINE_string("env", None, "A Gymnasium id to evaluate in and, without --dataset, to act in.", **own)
+    flags.DEFINE_integer("steps", steps, "Updates for each member.", **own)
+    flags.DEFINE_integer("episodes", 20, "For each member in each evaluation.", **own)
+    for name, share in INTERVALS.items():
+        flags.DEFINE_integer(name, None, f"Steps; a {share} of the run by default.", **own)
+    flags.DEFINE_float("memory_budget_mb", None, "A larger log streams; half the device's memory by default.", **own)
+    flags.DEFINE_string("wandb", None, "A Weights & Biases project to log to.", **own)
+
+
+def arguments(options: flags.FlagValues, *more: str) -> dict[str, Any]:
+    names = ("workdir", "env", "steps", "episodes", "memory_budget_mb", "wandb", *INTERVALS, *more)
+    return {name: options[name].value for name in names}
+
+
+def outcome(run: "offrl.Run", workdir: str) -> dict[str, Any]:
+    if run.interrupted:
+        raise KeyboardInterrupt
+    return {"workdir": workdir, **run.result, "diagnosis": run.diagnosis}
+
+
+def describe(result: dict[str, Any]) -> str:
+    from offrl.runtime.scores import Score
+
+    lines = []
+    for point in result["scores"]:
+        swept = "".join(f", {name}={value}" for name, value in point["settings"].items())
+        lines.append(f"Return at the last checkpoint{swept}: {Score.of(point['returns'], result['reference_scores'])}")
+        lines.append(f"  by seed: {', '.join(f'{value:.1f}' for value in point['returns'])}")
+    if result["log_mean_return"] is not None:
+        lines.append(f"The log's mean return: {result['log_mean_return']:.1f}")
+    lines += result["diagnosis"]
+    last = len(result["members"]) - 1
+    return "\n".join([*lines, f"Saved {result['workdir']}/policies/0" + (f" to {last}" if last else "")])
+
+
+def failure(result: dict[str, Any]) -> Exception | None:
+    if all(member["stopped_at"] is not None for member in result["members"]):
+        return offrl.OffrlError("Every member diverged and was stopped early; try a lower learning rate.")
+    return None

@@ -1,0 +1,139 @@
+"""`offrl.finetune`: continues a finished run on new experience, mixed with its old log."""
+
+import dataclasses
+import numbers
+import os
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from offrl.data import Dataset
+from offrl.data.arguments import whole_number
+from offrl.data.errors import OffrlError
+from offrl.data.readers import read
+from offrl.data.sampling import FRESH, LOG, NEW, Collection, Sampling, Source
+from offrl.envs import DEMO_PREFIX
+from offrl.envs.demo import demo_log
+from offrl.envs.pool import EnvSource
+from offrl.runtime import trees
+from offrl.runtime.fit import check_env, check_log
+from offrl.runtime.job import Job, Start, check_data, count_shards, sampling_of
+from offrl.runtime.members import Member
+from offrl.runtime.rollouts import collect
+from offrl.runtime.run import Run, load_run
+from offrl.runtime.training import execute
+
+PRESET = "finetune"
+
+
+def finetune(
+    run: Run | str | os.PathLike[str],
+    data: Dataset | None = None,
+    steps: int = 10_000,
+    *,
+    env: EnvSource | None = None,
+    old_data: Dataset | None = None,
+    new_share: float = 0.5,
+    config: Mapping[str, Any] | None = None,
+    algo: Any = None,
+    round_updates: int | None = None,
+    memory_budget_mb: float | None = None,
+    **options: Any,
+) -> Run:
+    """Trains every member of a run further, with its optimisers, targets, scalers and reward scale as they were.
+
+    Args:
+        run: a finished run, or its workdir, which is left as it is.
+        data: newly logged steps. Without them, each member takes one step in `env` for each update.
+        steps: further updates. They count from 0 again, and schedules span them.
+        env: to evaluate in and, without `data`, to act in.
+        old_data: the log to mix in. By default the run's own, if it is in memory or still where it was loaded from.
+        new_share: of each batch. At 1 no old log is needed.
+        config: settings to change, of those that leave the networks and the scaling as they are.
+        algo: the module or file of a user's algorithm, to open a workdir with.
+        options: `workdir`, `episodes`, `eval_every` and the other logging options of `offrl.train`.
+    """
+    started = time.perf_counter()
+    parent = run if isinstance(run, Run) else load_run(run, algo)
+    blueprint, steps = parent.blueprint, whole_number("steps", steps)
+    name = blueprint.algorithm.name
+    if parent.interrupted:
+        raise OffrlError(f"The run stopped at step {parent.step:,}, before its end; resume it with train first.")
+    if blueprint.algorithm.solve:
+        raise OffrlError(f"{name} solves its log in one go; train it again on the old and the new steps together.")
+    if isinstance(new_share, bool) or not isinstance(new_share, numbers.Real) or not 0 < float(new_share) <= 1:
+        raise OffrlError(f"new_share must lie in (0, 1], not {new_share!r}.")
+
+    blueprint = blueprint.with_changes(_settings(parent, config, steps))
+    if old_data is None and (new_share < 1 or blueprint.algorithm.prepare):
+        old_data = _old_log(parent)
+    env = getattr(data or old_data, "env", None) if env is None else env
+    if env is not None:
+        check_env(env, blueprint.codec)
+    elif data is None:
+        raise OffrlError("There is nothing new to learn from; give an env to act in, or newly logged data.")
+
+    logs = [log for log in (old_data, data) if log is not None]
+    notes = [note for log in logs for note in check_log(log, blueprint.codec)] + list(data.notes if data else ())
+    own = sampling_of(blueprint.algorithm, blueprint.config, round_updates, logs)
+    for log in logs:
+        check_data(name, own, log, blueprint.codec.frame_stack)
+    if data is not None and count_shards(data, memory_budget_mb) > 1:
+        raise OffrlError("The new log does not fit the memory budget; raise memory_budget_mb, or give less of it.")
+    base = logs[0] if logs else collect("random", env, episodes=1)  # type: ignore[arg-type]
+
+    arrays = list(map(trees.to_arrays, parent.states))
+    origin = {"states": trees.digest(trees.to_arrays(arrays)), "new_data": data and data.hash, "new_share": new_share}
+    shapes = blueprint.state_shapes()
+    job = Job(
+        blueprint.also_trained_on(logs),
+        base,
+        logged=old_data is not None,
+        sampling=_mixed(name, own, data is None, new_share),
+        members=[Member(member.seed, member.settings) for member in parent.members],
+        steps=steps,
+        env=env,
+        preset=parent.result.get("preset"),
+        notes=notes,
+        shards=count_shards(base, memory_budget_mb),
+        start=Start([trees.from_arrays(shapes, each) for each in arrays], origin),
+        new_data=data,
+    )
+    return execute(job, started, **options)
+
+
+def _settings(parent: Run, given: Any, steps: int) -> dict[str, Any]:
+    if given is not None and not hasattr(given, "items"):
+        raise OffrlError(f"config must be a dict of settings, like {{'batch_size': 64}}, not {given!r}.")
+    given = dict(given.items()) if given else {}
+    if swept := given.keys() & parent.members[0].settings.keys():
+        raise OffrlError(f"The run swept {', '.join(swept)}, and each member keeps its value; drop it from config.")
+    schedule = {"total_steps": steps} if hasattr(parent.blueprint.config, "total_steps") else {}
+    return {**schedule, **parent.blueprint.algorithm.presets.get(PRESET, {}), **given}
+
+
+def _old_log(parent: Run) -> Dataset:
+    if parent.data is not None:
+        return parent.data
+    name = parent.result.get("dataset")
+    # Only what is at hand: a name in a file must not start a download.
+    if name and (os.path.exists(name) or name.startswith(DEMO_PREFIX)):
+        found = read(name) if os.path.exists(name) else demo_log(name)
+        if found.hash == parent.result["data_hash"]:
+            return found
+    problem = f"The run's log, {name}, is not there as it was" if name else "The run had no log"
+    raise OffrlError(f"{problem}; give one as old_data (--old_dataset), or set new_share to 1.")
+
+
+def _mixed(name: str, sampling: Sampling, online: bool, new_share: float) -> Sampling:
+    """The new steps take their share of what was real experience. Other sources, such as a model's, keep theirs."""
+    if sampling.uses(LOG) and sampling.uses(FRESH):
+        raise OffrlError(f"{name} already mixes a log with its own experience; train it for more steps instead.")
+    real = next(source for source in sampling.sources if source.name in (LOG, FRESH))
+    mixed = (
+        Source(LOG, real.share * (1 - new_share)),
+        Source(FRESH if online else NEW, real.share * new_share),
+    )
+    sources = [part for source in sampling.sources for part in (mixed if source is real else (source,))]
+    collection = Collection(steps=sampling.round_updates, epsilon=(sampling.collection.epsilon[1],) * 2)
+    return dataclasses.replace(sampling, sources=tuple(s for s in sources if s.share), collection=collection)
