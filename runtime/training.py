@@ -76,6 +76,10 @@ def train(
     started = time.perf_counter()
     if data is not None and not isinstance(data, Dataset):
         raise OffrlError(f"data must be a Dataset, not {type(data).__name__}; open it with offrl.load first.")
+    if dynamics is not None:
+        from offrl.runtime.dynamics import as_dynamics
+
+        dynamics = as_dynamics(dynamics)
     job = make_job(
         algo,
         data,
