@@ -56,6 +56,10 @@ class Actor:
     def log_prob(self, memory: Memory, seen: Seen, actions: np.ndarray) -> np.ndarray:
         return np.array(self._compiled(_log_prob)(self._leaves, memory, seen, actions))
 
+    def log_probs(self, memory: Memory, seen: Seen) -> np.ndarray:
+        """`log_prob` of every discrete action."""
+        return np.array(self._compiled(_log_probs)(self._leaves, memory, seen))
+
     def q_values(self, memory: Memory, seen: Seen) -> np.ndarray:
         return np.array(self._compiled(_q_values)(self._leaves, memory, seen))
 
@@ -145,6 +149,11 @@ def _log_prob(context: _Context, raw_actions: Array) -> Array:
     assert algorithm.log_prob is not None
     actions = codec.encode_actions(raw_actions)
     return codec.decode_log_density(algorithm.log_prob(params, memory.carry, inputs, actions, config), actions)
+
+
+def _log_probs(context: _Context) -> Array:
+    actions, rows = jnp.arange(context.codec.actions.size), len(jax.tree.leaves(context.inputs.observations)[0])
+    return jax.vmap(lambda action: _log_prob(context, jnp.full(rows, action)), 0, 1)(actions)
 
 
 def _q_values(context: _Context) -> Array:

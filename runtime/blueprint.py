@@ -13,6 +13,7 @@ from offrl.algos.interface import Algorithm
 from offrl.data import Dataset, Spec
 from offrl.data.codec import Codec, with_tuples
 from offrl.data.errors import OffrlError, OffrlWarning
+from offrl.runtime.fingerprints import Fingerprint
 
 CODEC_SETTINGS = (
     "frame_stack",
@@ -30,6 +31,7 @@ class Blueprint:
     config: Any
     spec: Spec
     codec: Codec
+    trained_on: tuple[Fingerprint, ...] = ()
 
     def with_settings(self, settings: Mapping[str, Any]) -> "Blueprint":
         return dataclasses.replace(self, config=with_settings(self.config, settings))
@@ -43,7 +45,12 @@ class Blueprint:
         return changed
 
     def also_trained_on(self, logs: Sequence[Dataset]) -> "Blueprint":
-        return self
+        fingerprints = (*self.trained_on, *(Fingerprint.of(log, self.codec) for log in logs))
+        return dataclasses.replace(self, trained_on=tuple(dict.fromkeys(fingerprints)))
+
+    def was_trained_on(self, data: Dataset) -> bool:
+        """Whether any episodes of this log are recognised from training."""
+        return any(fingerprint.found_in(data, self.codec) for fingerprint in self.trained_on)
 
     def warn(self) -> list[str]:
         """Issues the algorithm's cautions about these settings as warnings, and returns them."""
@@ -73,6 +80,7 @@ class Blueprint:
             "config": settings_of(self.config),
             "spec": dataclasses.asdict(self.spec),
             "codec": self.codec.to_json(),
+            "trained_on": list(map(dataclasses.asdict, self.trained_on)),
         }
 
     @classmethod
@@ -85,4 +93,5 @@ class Blueprint:
             )
         algorithm = registry.resolve(name if algo is None else algo, codec.actions.kind)
         config = registry.make_config(algorithm, values=saved["config"])
-        return cls(algorithm, config, Spec(**with_tuples(saved["spec"])), codec)
+        trained_on = tuple(Fingerprint(**each) for each in saved.get("trained_on", ()))
+        return cls(algorithm, config, Spec(**with_tuples(saved["spec"])), codec, trained_on)
