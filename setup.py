@@ -33,6 +33,8 @@ setup(
     ],
     extras_require={
         "mujoco": ["gymnasium[mujoco]"],
+        "box2d": ["gymnasium[box2d]"],
+        "antmaze": ["gymnasium-robotics>=1.3"],
         "gymnax": ["gymnax>=1.1,<2"],
         "wandb": ["wandb>=0.18"],
         "cuda": ["jax[cuda13]"],

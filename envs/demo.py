@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -13,12 +14,12 @@ from offrl.envs.recording import dataset_of
 Controller = Callable[[np.ndarray, np.random.Generator], np.ndarray]
 
 
-def _careless_swing_up(observations: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Pumps energy in and balances at the top, but too gently, and under heavy noise."""
+def swing_up(observations: np.ndarray, rng: np.random.Generator, strength: Any = 0.2, noise: float = 1.2) -> np.ndarray:
+    """Pumps energy in and balances at the top: by default too gently, and under heavy noise."""
     cos, sin, speed = observations.T
     energy = speed**2 / 30 + cos - 1
     torque = np.where(cos > 0.85, -8 * np.arctan2(sin, cos) - 2 * speed, -speed * energy)
-    return np.clip(0.2 * torque.clip(-2, 2) + rng.normal(0, 1.2, len(cos)), -2, 2).astype(np.float32)[:, None]
+    return np.clip(strength * torque.clip(-2, 2) + rng.normal(0, noise, len(cos)), -2, 2).astype(np.float32)[:, None]
 
 
 def _distracted_balancer(observations: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -28,7 +29,7 @@ def _distracted_balancer(observations: np.ndarray, rng: np.random.Generator) -> 
 
 
 LOGS: dict[str, tuple[str, Controller, int]] = {
-    "demo/pendulum": ("Pendulum-v1", _careless_swing_up, 200),
+    "demo/pendulum": ("Pendulum-v1", swing_up, 200),
     "demo/cartpole": ("CartPole-v1", _distracted_balancer, 800),
 }
 
@@ -37,7 +38,10 @@ def demo_log(name: str) -> Dataset:
     """A mediocre controller's episodes, the same on every call."""
     if name not in LOGS:
         raise unknown("built-in log", name, LOGS)
-    env, controller, episodes = LOGS[name]
+    return controller_log(*LOGS[name], name)
+
+
+def controller_log(env: str, controller: Controller, episodes: int, name: str) -> Dataset:
     pool, rng, steps = EnvPool(env, width=50, seed=[0], episodes=episodes), np.random.default_rng(0), []
     while pool.running:
         actions = controller(np.stack([lane.view.parts[""] for lane in pool.lanes]), rng)

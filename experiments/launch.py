@@ -28,6 +28,8 @@ def launch(experiment: Callable[[ConfigDict, Path | None], Rows], defaults: Conf
                 raise unknown("setting", name, defaults)
         config_flags.DEFINE_config_dict("config", defaults, f"Settings, as --config.NAME=V. Defaults:\n{defaults}")
         flags.DEFINE_string("workdir", None, "A folder for the table, the figures and the runs, which resume.")
+        if "data_dir" in defaults:
+            flags.DEFINE_string("data_dir", None, "Short for --config.data_dir.")
         return flags.FLAGS(argv)
 
     def main(argv: list[str]) -> None:
@@ -37,6 +39,8 @@ def launch(experiment: Callable[[ConfigDict, Path | None], Rows], defaults: Conf
         workdir = Path(flags.FLAGS.workdir).expanduser() if flags.FLAGS.workdir else None
         if workdir is not None:
             workdir.mkdir(parents=True, exist_ok=True)
+        if "data_dir" in defaults and flags.FLAGS.data_dir:
+            flags.FLAGS.config.data_dir = flags.FLAGS.data_dir
         use_cpu_cores(flags.FLAGS.config.get("seeds", 1))
         rows = experiment(flags.FLAGS.config, workdir)
         for columns, alike in itertools.groupby(rows, list):
@@ -50,13 +54,24 @@ def launch(experiment: Callable[[ConfigDict, Path | None], Rows], defaults: Conf
         app.run(main, sys.argv, flags_parser=parse)
 
 
-def train(name: str, workdir: Path | None, *arguments: Any, **options: Any) -> "offrl.Run":
-    """`offrl.train` in the folder `runs/<name>` of the workdir. Ctrl-C ends the experiment, not just this run."""
+def train(name: str, workdir: Path | None, *arguments: Any, using: Any = None, **options: Any) -> "offrl.Run":
+    """`offrl.train`, or `using`, in the workdir's `runs/<name>`. Ctrl-C ends the experiment, not just this run."""
     print(f"Run {name}", file=sys.stderr)
-    run = offrl.train(*arguments, workdir=workdir and workdir / "runs" / name, **options)
+    run = (using or offrl.train)(*arguments, workdir=workdir and workdir / "runs" / name, **options)
     if run.interrupted:
         raise KeyboardInterrupt
     return run
+
+
+def sizes(config: ConfigDict) -> dict[str, Any]:
+    """The settings for a launcher's `width`, where 0 keeps each algorithm's own."""
+    return {"hidden_sizes": (config.width, config.width)} if config.width else {}
+
+
+def scored(run: "offrl.Run", point: int = 0) -> dict[str, Any]:
+    """A table's columns for one point of a run's sweep."""
+    score = run.scores[point]
+    return {"return": score.mean, "seeds": [round(value, 1) for value in score.returns]}
 
 
 def _cell(value: Any) -> str:

@@ -13,7 +13,8 @@ from matplotlib.figure import Figure
 from ml_collections import ConfigDict
 
 import offrl
-from offrl.experiments.launch import Rows, launch, train
+from offrl.experiments import figures
+from offrl.experiments.launch import Rows, launch, scored, train
 
 Variant = tuple[str, str, str, "offrl.Dataset", dict[str, Any]]  # study, label, algorithm, log, settings
 LOGGING_EPSILON = 0.05
@@ -69,16 +70,8 @@ def on_env(config: ConfigDict, env: str, workdir: Path | None) -> Iterator[dict[
         return train(f"{env}/{name}", workdir, algo, data, steps, config=sizes | settings, **options)
 
     def row(study: str, label: str, run: "offrl.Run", data: "offrl.Dataset") -> dict[str, Any]:
-        score = run.scores[0]
         log = {"log_steps": data.steps, "log_return": float(data.returns.mean())}
-        return {
-            "env": env,
-            "study": study,
-            "run": label,
-            **log,
-            "return": score.mean,
-            "seeds": np.round(score.returns, 1).tolist(),
-        }
+        return {"env": env, "study": study, "run": label, **log, **scored(run)}
 
     online = fit(
         "online", "online_dqn", None, config.online_steps, {"experience_per_update": config.experience_per_update}, 1
@@ -97,17 +90,10 @@ def on_env(config: ConfigDict, env: str, workdir: Path | None) -> Iterator[dict[
 
 def plot(rows: Rows) -> Figure:
     panels = list(dict.fromkeys((row["env"], row["study"]) for row in rows))
-    figure = Figure(figsize=(3.6 * len(panels), 3.6), layout="constrained")
-    for number, (env, study) in enumerate(panels, start=1):
-        axes = figure.add_subplot(1, len(panels), number, title=f"{env}\n{study}", ylabel="return")
-        shown = [row for row in rows if (row["env"], row["study"]) == (env, study)]
-        labels = [row["run"] for row in shown]
-        axes.bar(labels, [row["return"] for row in shown], color="lightsteelblue", label="mean")
-        axes.plot(labels, [row["log_return"] for row in shown], "r_", markersize=18, label="the log")
-        axes.plot(
-            *zip(*((row["run"], seed) for row in shown for seed in row["seeds"]), strict=True), "k.", label="seeds"
-        )
-        axes.set_xticks(labels, labels, rotation=40, ha="right")
+    figure, grid = figures.grid([f"{env}\n{study}" for env, study in panels])
+    for panel, axes in zip(panels, grid, strict=True):
+        shown = [row for row in rows if (row["env"], row["study"]) == panel]
+        figures.bars(axes, [row["run"] for row in shown], shown)
     figure.legend(*axes.get_legend_handles_labels(), loc="outside right center")
     return figure
 
