@@ -15,17 +15,11 @@ from offrl.algos.continuous import actor_critic, cql, extraction, iql, td3, td3_
 from offrl.algos.imitation import bc
 from offrl.data import Spec
 from offrl.nets.distributions import ClippedNormal, TanhNormal
-from tests.algos.fakes import batch_of, fixed
+from tests.algos.fakes import BATCH, KEY, Scripted, critics, fixed
 from tests.helpers import SMALL, assert_same, train
 
-KEY, SPEC = jax.random.key(0), Spec((1,), 1)
-BATCH = batch_of([[1], [2]], [[0.5], [-0.5]], [1, 2], [[3], [4]], [0, 1])
+SPEC = Spec((1,), 1)
 LOG_ROOT_2PI = 0.5 * math.log(2 * math.pi)
-
-
-def critics(observations, actions):
-    """Q1 = s + a and Q2 = 2s + a."""
-    return jnp.stack([(scale * observations + actions)[..., 0] for scale in (1, 2)])
 
 
 def gaussian(observations, mask=None, key=None):
@@ -105,25 +99,6 @@ def test_the_soft_maximum_of_zero_is_the_log_volume(temperature, expected):
     assert losses.soft_maximum(jnp.zeros((10, 1)), jnp.full((10, 1), -math.log(4)), temperature) == approx(
         expected, 1e-4
     )
-
-
-class Scripted:
-    """A policy that always draws a quarter of the observation, at a log-density of minus the observation."""
-
-    event_shape = (1,)
-
-    def __init__(self, observations, mask=None):
-        self.observations = observations
-
-    def sample_and_log_prob(self, seed, sample_shape=()):
-        drawn = jnp.broadcast_to(self.observations, (*np.ravel(sample_shape).astype(int), *self.observations.shape))
-        return drawn / 4, -drawn[..., 0]
-
-    def sample(self, seed, sample_shape=()):
-        return self.sample_and_log_prob(seed, sample_shape)[0]
-
-    def log_prob(self, actions):
-        return actions[..., 0] - 3
 
 
 def cql_state(step, multiplier=1):

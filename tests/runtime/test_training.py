@@ -41,7 +41,7 @@ def test_one_compilation_and_a_transfer_per_block(caplog, monkeypatch):
     with jax.log_compiles(), caplog.at_level(logging.WARNING):
         train("bc", data, 1000, {"batch_size": 256}, round_updates=None, sweep={"learning_rate": [1e-3, 1e-4]})
     assert sum(record.getMessage().startswith("Compiling jit(run)") for record in caplog.records) == 1
-    assert len(transfers) == 10
+    assert len(transfers) == 10 + 10  # the metrics of each block, and the diagnostics of each tenth
 
 
 def test_a_sweep_member_matches_its_setting_trained_alone():
