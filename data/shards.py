@@ -63,6 +63,7 @@ class Shards:
             rewards=padded(table.rewards[steps]),
             terminals=padded(table.terminals[steps]),
             positions=padded(table.positions[steps], -1),
+            extras={name: padded(column[steps]) for name, column in table.extras.items()},
             head=np.int32(len(steps)),
             size=np.int32(len(steps)),
         )

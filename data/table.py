@@ -13,6 +13,7 @@ from offrl.data.codec import Codec
 from offrl.data.dataset import Dataset
 
 UNITS = ("transitions", "steps", "sarsa", "episodes")
+LOG_PROPENSITIES = "log_propensities"
 
 
 def usable_steps(data: Dataset, unit: str) -> np.ndarray:
@@ -52,7 +53,10 @@ class Table(struct.PyTreeNode):
             rewards=np.zeros(len(data), np.float32) if data.rewards is None else data.rewards,
             terminals=data.terminals,
             positions=rows - np.maximum.accumulate(np.where(begins, rows, 0)),
-            extras={},
+            # For a `prepare` hook, whose own columns then take its place.
+            extras={}
+            if data.propensities is None
+            else {LOG_PROPENSITIES: np.log(data.propensities).astype(np.float32)},
             head=np.int32(0),
             size=np.int32(len(data)),
             codec=codec,
