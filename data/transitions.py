@@ -23,6 +23,7 @@ class Transitions(NamedTuple):
     initial_states: np.ndarray  # one for each episode
     next_action_masks: np.ndarray | None = None
     initial_action_masks: np.ndarray | None = None
+    positions: np.ndarray | None = None  # for each transition, the steps before it in its episode
 
     @classmethod
     def of(cls, data: Dataset, codec: Codec, spec: Spec) -> "Transitions":
@@ -51,4 +52,5 @@ class Transitions(NamedTuple):
             states[data.episode_starts],
             None if data.store.masks is None else data.store.masks[successors],
             None if data.store.masks is None else data.store.masks[data.episode_starts],
+            rows - data.episode_starts.repeat(data.episode_lengths)[rows],
         )

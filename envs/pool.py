@@ -23,9 +23,9 @@ def make_env(env: EnvSource) -> gymnasium.Env:
     if not isinstance(env, str):
         raise OffrlError("Episodes run side by side, so give an id or a factory: env=lambda: gymnasium.make(...).")
     if env.startswith(GYMNAX_PREFIX):
-        from offrl.envs.gymnax_env import GymnaxEnv
+        from offrl.envs.gymnax_env import gymnax_task
 
-        return GymnaxEnv(env.removeprefix(GYMNAX_PREFIX))
+        return gymnax_task(env.removeprefix(GYMNAX_PREFIX))()
     try:
         return gymnasium.make(env)
     except gymnasium.error.DependencyNotInstalled as error:

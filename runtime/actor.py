@@ -11,6 +11,7 @@ from jax import Array
 
 from offrl.algos.interface import Algorithm, Inputs
 from offrl.data.codec import Codec
+from offrl.data.errors import OffrlError
 from offrl.runtime.blueprint import Blueprint
 
 
@@ -83,6 +84,14 @@ def actor_factory(blueprint: Blueprint, settings: list[dict[str, Any]]) -> Calla
     return actors
 
 
+def traced_step(
+    algorithm: Algorithm, acting: tuple[Any, Any, Codec], memory: Memory, seen: Seen, seed: Array, epsilon: Array
+) -> tuple[Array, Array | None, Memory]:
+    """A sampled `Actor.step`, with log-probabilities, inside another program. `acting` is (params, config, codec)."""
+    leaves, structure = jax.tree.flatten(acting)
+    return _compile(algorithm, structure, _step, True, True, True)(leaves, memory, seen, seed, epsilon)
+
+
 class _Context(NamedTuple):
     algorithm: Algorithm
     params: Any
@@ -130,7 +139,8 @@ def _step(
     if with_probability and not sample:
         log_probs = jnp.log((actions == chosen).reshape(len(actions), -1).all(-1).astype(jnp.float32))
     elif with_probability and algorithm.log_prob is not None:
-        log_probs = codec.decode_log_density(algorithm.log_prob(params, memory.carry, inputs, actions, config), actions)
+        log_probs = algorithm.log_prob(params, memory.carry, inputs, actions, config)
+        log_probs = None if log_probs is None else codec.decode_log_density(log_probs, actions)
     if explore and log_probs is not None:
         log_probs = jnp.logaddexp(jnp.log1p(-epsilon) + log_probs, jnp.log(epsilon) + uniform_log_probs)
     return codec.decode_actions(actions), log_probs, Memory(memory.frames, carry)
@@ -148,7 +158,9 @@ def _log_prob(context: _Context, raw_actions: Array) -> Array:
     algorithm, params, config, codec, memory, inputs = context
     assert algorithm.log_prob is not None
     actions = codec.encode_actions(raw_actions)
-    return codec.decode_log_density(algorithm.log_prob(params, memory.carry, inputs, actions, config), actions)
+    if (log_probs := algorithm.log_prob(params, memory.carry, inputs, actions, config)) is None:
+        raise OffrlError(f"With these settings {algorithm.name} has no density over actions; see its docstring.")
+    return codec.decode_log_density(log_probs, actions)
 
 
 def _log_probs(context: _Context) -> Array:

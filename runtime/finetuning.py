@@ -17,10 +17,11 @@ from offrl.envs.demo import demo_log
 from offrl.envs.pool import EnvSource
 from offrl.runtime import trees
 from offrl.runtime.fit import check_env, check_log
-from offrl.runtime.job import Job, Start, check_data, count_shards, sampling_of
+from offrl.runtime.job import Job, Start
 from offrl.runtime.members import Member
 from offrl.runtime.rollouts import collect
 from offrl.runtime.run import Run, load_run
+from offrl.runtime.sources import check_data, count_shards, sampling_of
 from offrl.runtime.training import execute
 
 PRESET = "finetune"
@@ -136,4 +137,6 @@ def _mixed(name: str, sampling: Sampling, online: bool, new_share: float) -> Sam
     )
     sources = [part for source in sampling.sources for part in (mixed if source is real else (source,))]
     collection = Collection(steps=sampling.round_updates, epsilon=(sampling.collection.epsilon[1],) * 2)
-    return dataclasses.replace(sampling, sources=tuple(s for s in sources if s.share), collection=collection)
+    return dataclasses.replace(
+        sampling, sources=tuple(s for s in sources if s.share), collection=collection, patience=0
+    )

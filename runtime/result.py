@@ -49,7 +49,7 @@ def make_result(
         **{key: description[key] for key in DESCRIBED},
         "step": step,
         "interrupted": loop.interrupted,
-        "checkpoint": "last",
+        "checkpoint": "lowest held-out loss" if job.sampling.patience else "last",
         "members": [dataclasses.asdict(member) for member in members],
         "returns": returns,
         "episode_returns": loop.episode_returns and [episodes.tolist() for episodes in loop.episode_returns],

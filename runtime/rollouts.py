@@ -45,6 +45,10 @@ class Driver:
 
     def step(self, actor: Actor, sample: bool, epsilon: float, with_probability: bool) -> list[Step]:
         """One step of every lane that is still running."""
+        return take_steps(self.pool, *self.choose(actor, sample, epsilon, with_probability))
+
+    def choose(self, actor: Actor, sample: bool, epsilon: float, with_probability: bool) -> tuple[list[Any], list[Any]]:
+        """Each lane's action as its environment takes it, and that action's probability or None."""
         lanes = self.pool.lanes
         parts, masks = stack_views([lane.view for lane in lanes], self._codec, self._space)
         rewards = np.array([lane.last_reward for lane in lanes], np.float32)
@@ -56,7 +60,7 @@ class Driver:
         if isinstance(space, spaces.Box):
             actions = actions.reshape(-1, *space.shape).clip(space.low, space.high)
         actions = actions.astype(space.dtype)
-        return _steps(self.pool, list(actions), [None] * len(lanes) if probabilities is None else list(probabilities))
+        return list(actions), [None] * len(lanes) if probabilities is None else list(probabilities)
 
 
 def stack_views(views: Sequence[View], codec: Codec, space: spaces.Space) -> tuple[dict[str, np.ndarray], Any]:
@@ -130,14 +134,16 @@ def _playing(
             rng = np.random.default_rng([seed, NOISE_STREAM])
             yield (
                 pool,
-                lambda: _steps(pool, *zip(*(_uniform(lane.env, lane.view, rng) for lane in pool.lanes), strict=True)),
+                lambda: take_steps(
+                    pool, *zip(*(_uniform(lane.env, lane.view, rng) for lane in pool.lanes), strict=True)
+                ),
             )
     if pool.capped and max_steps is None:
         message = f"{pool.capped} episodes were cut after {pool.max_steps:,} steps; give the environment a time limit."
         warnings.warn(message, OffrlWarning, stacklevel=4)
 
 
-def _steps(pool: EnvPool, actions: Sequence[Any], probabilities: Sequence[float | None]) -> list[Step]:
+def take_steps(pool: EnvPool, actions: Sequence[Any], probabilities: Sequence[float | None]) -> list[Step]:
     return [Step(*step) for step in zip(pool.step(actions), actions, probabilities, strict=True) if step[0]]  # type: ignore[arg-type]
 
 

@@ -29,7 +29,8 @@ class Solved:
             assert blueprint.algorithm.solve is not None
             data = Transitions.of(job.data, blueprint.codec, blueprint.spec)
             points = {repr(member.settings): blueprint.with_settings(member.settings).config for member in job.members}
-            solved = {point: blueprint.algorithm.solve(data, config) for point, config in points.items()}
+            known = (job.mdp,) if job.sampling.plans else ()
+            solved = {point: blueprint.algorithm.solve(data, config, *known) for point, config in points.items()}
             self._solutions = [solved[repr(member.settings)] for member in job.members]
         return self._solutions
 

@@ -15,7 +15,7 @@ from offrl.runtime import files
 FORMAT = 1
 CONFIG, RESULT, METRICS = "config.json", "result.json", "metrics.csv"
 CHECKPOINTS, POLICIES, TENSORBOARD, REPLAYS = "checkpoints", "policies", "tensorboard", "replays"
-PREPARED = "prepared"
+PREPARED, REWARDS, LABELS = "prepared", "rewards", "labels"
 IDENTITY = {
     "algorithm": "the algorithm",
     "source_hash": "the algorithm's code (or the Python that compiled it)",
@@ -30,6 +30,7 @@ IDENTITY = {
     "finetunes": "the run that it continues, the new data or new_share",
     "held_out": "held_out",
     "dynamics": "the dynamics model",
+    "expert": "the expert",
 }
 
 
@@ -72,7 +73,7 @@ def claimed(folder: Path, description: dict[str, Any]) -> Iterator[None]:
 def _check_identity(folder: Path, description: dict[str, Any]) -> bool:
     """Whether the folder holds this run. If it holds anything else that would be overwritten, this raises."""
     if not (folder / CONFIG).exists():
-        for name in (RESULT, METRICS, CHECKPOINTS, POLICIES, TENSORBOARD, REPLAYS, PREPARED):
+        for name in (RESULT, METRICS, CHECKPOINTS, POLICIES, TENSORBOARD, REPLAYS, PREPARED, REWARDS):
             if (folder / name).exists():
                 raise OffrlError(f"{folder} holds a {name} that no offrl run describes; choose another workdir.")
         return False
