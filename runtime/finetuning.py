@@ -36,6 +36,7 @@ def finetune(
     old_data: Dataset | None = None,
     new_share: float = 0.5,
     config: Mapping[str, Any] | None = None,
+    dynamics: Any = None,
     algo: Any = None,
     round_updates: int | None = None,
     memory_budget_mb: float | None = None,
@@ -51,6 +52,7 @@ def finetune(
         old_data: the log to mix in. By default the run's own, if it is in memory or still where it was loaded from.
         new_share: of each batch. At 1 no old log is needed.
         config: settings to change, of those that leave the networks and the scaling as they are.
+        dynamics: for a model-based run: the model that it was given, or one that was fitted since.
         algo: the module or file of a user's algorithm, to open a workdir with.
         options: `workdir`, `episodes`, `eval_every` and the other logging options of `offrl.train`.
     """
@@ -66,6 +68,13 @@ def finetune(
         raise OffrlError(f"new_share must lie in (0, 1], not {new_share!r}.")
 
     blueprint = blueprint.with_changes(_settings(parent, config, steps))
+    if dynamics is not None:
+        from offrl.runtime.dynamics import as_dynamics
+
+        dynamics = as_dynamics(dynamics)
+        blueprint = blueprint.with_changes(dynamics.settings_for(blueprint.algorithm))
+    elif parent.result.get("dynamics"):
+        raise OffrlError("The run was given a dynamics model; pass it, or a newer one, as dynamics (--dynamics).")
     if old_data is None and (new_share < 1 or blueprint.algorithm.prepare):
         old_data = _old_log(parent)
     env = getattr(data or old_data, "env", None) if env is None else env
@@ -99,6 +108,7 @@ def finetune(
         shards=count_shards(base, memory_budget_mb),
         start=Start([trees.from_arrays(shapes, each) for each in arrays], origin),
         new_data=data,
+        dynamics=dynamics,
     )
     return execute(job, started, **options)
 
@@ -131,6 +141,8 @@ def _mixed(name: str, sampling: Sampling, online: bool, new_share: float) -> Sam
     if sampling.uses(LOG) and sampling.uses(FRESH):
         raise OffrlError(f"{name} already mixes a log with its own experience; train it for more steps instead.")
     real = next(source for source in sampling.sources if source.name in (LOG, FRESH))
+    if not real.share and new_share != 0.5:
+        raise OffrlError(f"{name} draws equally from the old and the new steps; leave new_share at 0.5.")
     mixed = (
         Source(LOG, real.share * (1 - new_share)),
         Source(FRESH if online else NEW, real.share * new_share),
@@ -138,5 +150,5 @@ def _mixed(name: str, sampling: Sampling, online: bool, new_share: float) -> Sam
     sources = [part for source in sampling.sources for part in (mixed if source is real else (source,))]
     collection = Collection(steps=sampling.round_updates, epsilon=(sampling.collection.epsilon[1],) * 2)
     return dataclasses.replace(
-        sampling, sources=tuple(s for s in sources if s.share), collection=collection, patience=0
+        sampling, sources=tuple(s for s in sources if s.name != LOG or new_share < 1), collection=collection, patience=0
     )

@@ -16,7 +16,7 @@ from offrl.data.errors import OffrlError
 from offrl.runtime import files, trees
 
 FORMAT = 1
-DESCRIPTION = "policy.json"
+KINDS = {"policy", "model"}  # a dynamics model is stored in the same way
 REQUIRED = {"arrays", "mode", "epsilon", "algorithm", "builtin", "config", "spec", "codec"}
 
 
@@ -24,30 +24,36 @@ def _arrays_path(folder: Path, digest: str) -> Path:
     return folder / f"params-{digest[:16]}.npz"
 
 
-def write(path: str | os.PathLike[str], description: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
+def write(
+    path: str | os.PathLike[str], description: dict[str, Any], arrays: dict[str, np.ndarray], what: str = "policy"
+) -> None:
     folder = Path(path).expanduser()
     if folder.is_file():
-        raise OffrlError(f"{folder} is a file, and a policy is a folder; choose another path.")
+        raise OffrlError(f"{folder} is a file, and a {what} is a folder; choose another path.")
+    for other in (other for other in KINDS - {what} if (folder / f"{other}.json").exists()):
+        raise OffrlError(f"{folder} holds a {other}; save the {what} in a folder of its own.")
     folder.mkdir(parents=True, exist_ok=True)
     digest, archive = trees.digest(arrays), io.BytesIO()
     np.savez(archive, **arrays)  # type: ignore[arg-type]
     files.write_bytes(_arrays_path(folder, digest), archive.getvalue())
-    files.write_json(folder / DESCRIPTION, {"format": FORMAT, "arrays": digest, **description})
+    files.write_json(folder / f"{what}.json", {"format": FORMAT, "arrays": digest, **description})
     for stale in set(folder.glob(_arrays_path(folder, "?" * 16).name)) - {_arrays_path(folder, digest)}:
         stale.unlink()
 
 
-def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+def read(
+    path: str | os.PathLike[str], what: str = "policy", required: set[str] = REQUIRED
+) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     folder = Path(path).expanduser()
-    if (folder / "policies").is_dir() and not (folder / DESCRIPTION).exists():
+    if what == "policy" and (folder / "policies").is_dir() and not (folder / f"{what}.json").exists():
         raise OffrlError(f"{folder} is a run; give one of its policies, such as {folder / 'policies' / '0'}.")
-    description = files.read_versioned(folder / DESCRIPTION, "policy", FORMAT)
+    description = files.read_versioned(folder / f"{what}.json", what, FORMAT)
     try:
         with _arrays_path(folder, description["arrays"]).open("rb") as file:
             arrays = dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
-        whole = description.keys() >= REQUIRED and trees.digest(arrays) == description["arrays"]
+        whole = description.keys() >= required and trees.digest(arrays) == description["arrays"]
     except (FileNotFoundError, EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile):
         whole = False
     if not whole:
-        raise OffrlError(f"The policy in {folder} is incomplete or damaged; copy the whole folder again.")
+        raise OffrlError(f"The {what} in {folder} is incomplete or damaged; copy the whole folder again.")
     return description, arrays

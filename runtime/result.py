@@ -16,7 +16,18 @@ from offrl.runtime.loop import Loop
 from offrl.runtime.scores import Score
 
 PACKAGES = ("offrl", "jax", "jaxlib", "flax", "optax", "distrax", "numpy", "gymnasium", "mujoco")
-DESCRIBED = ("algorithm", "dataset", "data_hash", "source_hash", "env", "preset", "steps", "config", "finetunes")
+DESCRIBED = (
+    "algorithm",
+    "dataset",
+    "data_hash",
+    "source_hash",
+    "env",
+    "preset",
+    "steps",
+    "config",
+    "finetunes",
+    "dynamics",
+)
 
 
 def versions() -> dict[str, str]:

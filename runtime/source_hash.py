@@ -26,7 +26,16 @@ def source_hash(algorithm: Algorithm) -> str:
     It reads the bytecode that runs, not files, so it sees notebook cells and ignores comments.
     """
     roots = tuple(getattr(algorithm.module, name, None) for name in ("Config", *FUNCTIONS))
-    package = str(getattr(algorithm.update or algorithm.solve, "__module__", "")).partition(".")[0]
+    return _hash(roots, algorithm.update or algorithm.solve)
+
+
+def function_hash(function: Any, *more: Any) -> str:
+    """Covers a function and all that it names in turn."""
+    return _hash((function, *more), function)
+
+
+def _hash(roots: tuple[Any, ...], home: Any) -> str:
+    package = str(getattr(home, "__module__", "")).partition(".")[0]
     return hashlib.sha256("\n".join(_Walk(package).tokens(roots)).encode()).hexdigest()
 
 

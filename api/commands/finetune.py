@@ -19,6 +19,7 @@ def define(options: flags.FlagValues) -> None:
     shared.define_dataset(options)
     flags.DEFINE_string("old_dataset", None, "The log to mix in; by default the run's own.", **own)
     flags.DEFINE_float("new_share", 0.5, "Of each batch; at 1 no old log is needed.", **own)
+    flags.DEFINE_string("dynamics", None, "A saved model's folder, for a model-based run.", **own)
     flags.DEFINE_string("algo", None, "The .py file of the run's algorithm, if it is your own.", **own)
 
 
@@ -30,5 +31,7 @@ def run(options: flags.FlagValues, rest: list[str]) -> dict[str, Any]:
     parent = offrl.load_run(options.run, options.algo)
     data, old_data = (options[name].value and shared.load_dataset(options, name) for name in ("dataset", "old_dataset"))
     config = settings.parse(parent.blueprint.algorithm, rest)
-    tuned = offrl.finetune(parent, data, old_data=old_data, config=config, **runs.arguments(options, "new_share"))
+    tuned = offrl.finetune(
+        parent, data, old_data=old_data, config=config, **runs.arguments(options, "new_share", "dynamics")
+    )
     return runs.outcome(tuned, options.workdir)
