@@ -86,6 +86,8 @@ class Feed:
 
 
 def _prepared(job: Job, log: Table, cache: Path | None) -> Prepared:
+    if job.dynamics is not None:
+        return Prepared({}, {"model": job.dynamics.for_codec(job.blueprint.codec)._asdict()})
     if cache is None:
         return _prepare(job, log)
     from offrl.runtime import checkpoints

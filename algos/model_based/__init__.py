@@ -1,0 +1,1 @@
+"""Ensembles of learned dynamics, and the methods that plan or train in them."""
