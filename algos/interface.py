@@ -61,10 +61,12 @@ class Algorithm:
     sampling: Callable[[Any], Sampling] = _transitions
     acting_params: Callable[[Any], Any] = _params
     init_carry: Callable[..., Any] = _no_carry
-    log_prob: Callable[..., Array] | None = None
+    log_prob: Callable[..., Array | None] | None = None  # may return None under settings that have no density
     q_values: Callable[..., Array] | None = None
     prepare: Callable[..., Prepared] | None = None
     refresh: Callable[..., tuple[Any, Mapping[str, Any]]] | None = None
+    reward_params: Callable[[Any], Any] | None = None
+    reward: Callable[..., Array] | None = None
     cautions: Callable[[Spec, Any], list[str]] = _no_cautions
     builtin: bool = False
     module: Any = dataclasses.field(default=None, compare=False)
@@ -102,4 +104,6 @@ FUNCTIONS = (
     "prepare",
     "refresh",
     "cautions",
+    "reward_params",
+    "reward",
 )

@@ -36,6 +36,10 @@ class Collection:
     # The chance of a uniformly random action moves linearly from the first value to the second.
     epsilon: tuple[float, float] = (0.0, 0.0)
     epsilon_updates: int = 1
+    # With (first, decay), an expert's action is stored for every state, and in round i it is also the one taken
+    # with the chance first * decay^i.
+    expert_share: tuple[float, float] | None = None
+    compiled: bool = False  # a JAX environment is stepped inside the round's program
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,6 +60,9 @@ class Sampling:
     round_updates: int = 100
     collection: Collection = Collection()
     online: bool = False
+    best_share: float = 1.0  # only this share of the log's episodes is used: those with the highest returns
+    patience: int = 0  # if not 0, training ends this many updates after its lowest held-out loss, and keeps that state
+    plans: bool = False  # `solve` is also given the environment's `TabularMDP`, or None if that is not known
 
     def __post_init__(self) -> None:
         if self.unit not in UNITS:

@@ -1,6 +1,7 @@
 """Gathers each member's fresh experience between rounds, and reads it back as a dataset."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,18 +13,36 @@ from offrl.data.sampling import Collection
 from offrl.data.table import Table
 from offrl.envs.pool import EnvPool, EnvSource
 from offrl.runtime.actor import Actor
+from offrl.runtime.experts import Expert, Labeller
 from offrl.runtime.rollouts import Driver, Step, stack_views
 
-EPISODE_STREAM, NOISE_STREAM = 2, 3
-PROBABILITY = "action_probability"
+EPISODE_STREAM, NOISE_STREAM, EXPERT_STREAM, MIXING_STREAM = 2, 3, 4, 5
+PROBABILITY, QUERIES = "action_probability", "expert_queries"
 
 
 class Collector:
     """One member's environments. Their episodes run on from round to round."""
 
-    def __init__(self, env: EnvSource, collection: Collection, actor: Actor, seed: int):
-        self._collection, self._codec = collection, actor.blueprint.codec
+    def __init__(
+        self,
+        env: EnvSource,
+        collection: Collection,
+        actor: Actor,
+        seed: int,
+        expert: Expert | None = None,
+        journal: Path | None = None,
+    ):
+        self._collection, self._codec, self._seed = collection, actor.blueprint.codec, seed
         self.driver = Driver(EnvPool(env, collection.envs, [seed, EPISODE_STREAM]), actor, [seed, NOISE_STREAM])
+        self._labeller = None if expert is None else Labeller(expert, self.driver.pool, [seed, EXPERT_STREAM], journal)
+
+    @property
+    def memory(self) -> Any:
+        return (self.driver.memory, self._labeller.memory) if self._labeller else self.driver.memory
+
+    @property
+    def steps_taken(self) -> int:
+        return int(self.driver.clock) * self._collection.envs
 
     def example(self) -> Batch:
         """A segment of the right shapes, made without stepping anything."""
@@ -41,18 +60,33 @@ class Collector:
         """A raw segment of shape (time, envs) and its positions in their episodes. Without a step, act at random."""
         first, last = self._collection.epsilon
         epsilon = 1.0 if step is None else float(np.interp(step, (0, self._collection.epsilon_updates), (first, last)))
-        steps = [step for _ in range(self._collection.steps) for step in self.driver.step(actor, True, epsilon, True)]
-        return self._segment(steps)
+        return self._segment([step for _ in range(self._collection.steps) for step in self._step(actor, epsilon)])
 
     def trace(self) -> dict[str, Any]:
         return {"clock": self.driver.clock, **self.driver.pool.trace()}
 
     def replay(self, trace: dict[str, Any], memory: Any) -> None:
         self.driver.pool.replay(trace)
+        if self._labeller:
+            memory, self._labeller.memory = memory
         self.driver.clock, self.driver.memory = trace["clock"], memory
 
     def close(self) -> None:
         self.driver.pool.close()
+        if self._labeller:
+            self._labeller.close()
+
+    def _step(self, actor: Actor, epsilon: float) -> list[Step]:
+        """With an expert, each step records its action, whoever's was taken."""
+        if self._labeller is None or self._collection.expert_share is None:
+            return self.driver.step(actor, True, epsilon, True)
+        (first, decay), clock = self._collection.expert_share, self.driver.clock
+        labels, own = self._labeller.label(clock), self.driver.choose(actor, True, epsilon, False)[0]
+        coins = np.random.default_rng([self._seed, MIXING_STREAM, clock]).random(len(labels))
+        share = first * decay ** (clock // self._collection.steps)
+        taken = [label if coin < share else action for label, action, coin in zip(labels, own, coins, strict=True)]
+        outcomes = self.driver.pool.step(taken)
+        return [Step(outcome, label, None) for outcome, label in zip(outcomes, labels, strict=True) if outcome]
 
     def _segment(self, steps: Sequence[Step]) -> tuple[Batch, np.ndarray]:
         def shaped(column: Any, dtype: Any = None) -> Any:

@@ -1,39 +1,30 @@
 """Checks what a user asked to train, before anything compiles or is written."""
 
-import contextlib
 import dataclasses
 import functools
-import math
-import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-import jax
-
 from offrl.algos import registry
-from offrl.algos.interface import Algorithm
-from offrl.data import Dataset, columns
-from offrl.data.actions import DiscreteActions
+from offrl.algos.config import with_settings
+from offrl.data import Dataset
 from offrl.data.arguments import whole_number
 from offrl.data.codec import Codec
 from offrl.data.errors import OffrlError
-from offrl.data.fields import describe_fields
-from offrl.data.gym_spaces import action_options, with_environment_bounds
-from offrl.data.sampling import FRESH, LOG, Collection, Sampling, Source
-from offrl.data.shards import shard_count
-from offrl.data.table import usable_steps
-from offrl.envs.pool import EnvSource, make_env
+from offrl.data.sampling import FRESH, Sampling
+from offrl.envs.pool import EnvSource
+from offrl.envs.tabular import TabularMDP
+from offrl.runtime import experts, sources, trees
 from offrl.runtime.blueprint import CODEC_SETTINGS, Blueprint
-from offrl.runtime.fit import check_fit, check_log
+from offrl.runtime.fit import check_log
 from offrl.runtime.members import Member, make_members
 from offrl.runtime.rollouts import collect
 from offrl.runtime.source_hash import source_hash
+from offrl.runtime.sources import check_data, count_shards, sampling_of
 
 DEFAULT_BATCH_SIZE = 256
 # Without a log, a few random episodes show the shapes and the size of the rewards.
 PROBE_EPISODES = 10
-# For a method that may learn online: a step for each update, after this many random ones.
-ONLINE_ENVS, WARMUP_STEPS = 4, 1000
 
 
 class Start(NamedTuple):
@@ -61,6 +52,8 @@ class Job:
     new_data: Dataset | None = None
     held_out: Dataset | None = None
     dynamics: Any = None  # a fitted model, in place of the one that the algorithm would prepare
+    expert: experts.Expert | None = None
+    mdp: TabularMDP | None = None  # the environment's exact dynamics, for a solver that plans
 
     @property
     def batch_size(self) -> int:
@@ -82,6 +75,7 @@ class Job:
         """The content of config.json."""
         blueprint = self.blueprint.to_json()
         env = self.env if self.env is None or isinstance(self.env, str) else "a factory"
+        known = self.mdp and trees.digest({"transitions": self.mdp.transitions})
         return {
             "dataset": self.data.name if self.logged else None,
             "data_hash": self.data.hash,
@@ -95,7 +89,8 @@ class Job:
             "collected_in": env if self.sampling.uses(FRESH) else None,
             "finetunes": self.start and self.start.origin,
             "held_out": self.held_out and self.held_out.hash,
-            "dynamics": self.dynamics and self.dynamics.hash,
+            "dynamics": self.dynamics.hash if self.dynamics else known,
+            "expert": None if self.expert is None else experts.identity(self.expert),
             "actions": {key: value for key, value in blueprint["codec"]["actions"].items() if key != "origin"},
             **blueprint,
         }
@@ -116,8 +111,9 @@ def make_job(
     memory_budget_mb: float | None = None,
     held_out: Dataset | float | None = None,
     dynamics: Any = None,
+    expert: Any = None,
 ) -> Job:
-    data, held_out = _set_aside(data, held_out)
+    data, held_out = sources.set_aside(data, held_out)
     logged = data is not None
     if data is None:
         if env is None:
@@ -129,24 +125,25 @@ def make_job(
         # Random episodes say little about the states that a trained policy visits.
         algorithm = dataclasses.replace(algorithm, overrides={**algorithm.overrides, "observation_scaling": "none"})
     config = registry.make_config(algorithm, preset, settings, steps)
+    if dynamics is not None:
+        config = with_settings(config, dynamics.settings_for(algorithm, settings))
     members = make_members(config, seeds, seed, sweep)
 
     sampling = sampling_of(algorithm, config, round_updates, [data])
-    sampling = _online(sampling) if sampling.online and not logged else sampling
-    if sampling.uses(FRESH) and env is None:
-        raise OffrlError(f"{algorithm.name} gathers its own experience; give it an env.")
-    if not logged and (sampling.uses(LOG) or not sampling.uses(FRESH)):
-        raise OffrlError(f"{algorithm.name} learns from a log; give it a dataset.")
-    if held_out is not None and (algorithm.solve or algorithm.refresh or sampling.uses(FRESH)):
-        raise OffrlError(f"{algorithm.name} has no loss on batches of the log alone; drop held_out.")
+    sampling = sources.without_log(sampling) if sampling.online and not logged else sampling
+    sources.check_sources(algorithm, sampling, log=logged, env=env is not None, held_out=held_out is not None)
+    if (expert is None) != (sampling.collection.expert_share is None):
+        cure = "learns from an expert's labels; give it an expert" if expert is None else "asks no expert; drop expert"
+        raise OffrlError(f"{algorithm.name} {cure}.")
+    data = sources.best_episodes(data, sampling.best_share)
+    held_out = held_out and sources.best_episodes(held_out, sampling.best_share)
     for log in filter(None, (data, held_out) if logged else ()):
         check_data(algorithm.name, sampling, log, getattr(config, "frame_stack", 1))
-    if env is not None:
-        data = _fitted_to(env, data, collects=sampling.uses(FRESH))
+    data, mdp = (data, None) if env is None else sources.fitted_to(env, data, sampling)
 
     scaling: dict[str, Any] = {name: getattr(config, name) for name in CODEC_SETTINGS if hasattr(config, name)}
     codec, notes = Codec.fit(data, **scaling)
-    notes = [*data.notes, *notes, *_unused(algorithm.name, sampling, data)] if logged else []
+    notes = [*data.notes, *notes, *sources.unused_steps(algorithm.name, sampling, data)] if logged else []
     notes += [] if held_out is None else check_log(held_out, codec)
     blueprint = Blueprint(algorithm, config, codec.spec(data), codec).also_trained_on([data] if logged else [])
     steps, shards = (0, 1) if algorithm.solve else (steps, count_shards(data, memory_budget_mb))
@@ -155,74 +152,5 @@ def make_job(
             f"The log takes {data.nbytes / 1e6:,.0f} MB, over the memory budget, so it streams in {shards} shards."
         )
     job = Job(blueprint, data, logged, sampling, members, steps, env, preset, notes, shards)
-    return dataclasses.replace(job, held_out=held_out, dynamics=dynamics)
-
-
-def sampling_of(algorithm: Algorithm, config: Any, round_updates: int | None, logs: list[Dataset]) -> Sampling:
-    sampling = algorithm.sampling(config)
-    if round_updates is not None:
-        sampling = dataclasses.replace(sampling, round_updates=whole_number("round_updates", round_updates))
-    if sampling.unit == "episodes" and sampling.length is None and logs:
-        sampling = dataclasses.replace(sampling, length=max(int(log.episode_lengths.max()) for log in logs))
-    return sampling
-
-
-def _online(sampling: Sampling) -> Sampling:
-    steps = math.ceil(sampling.round_updates / ONLINE_ENVS)
-    collection = Collection(steps, ONLINE_ENVS, warmup_rounds=math.ceil(WARMUP_STEPS / (steps * ONLINE_ENVS)))
-    return dataclasses.replace(sampling, sources=(Source(FRESH),), collection=collection)
-
-
-def _set_aside(data: Dataset | None, held_out: Any) -> tuple[Dataset | None, Dataset | None]:
-    if held_out is None or isinstance(held_out, Dataset):
-        return data, held_out
-    if data is None or not isinstance(held_out, numbers.Real) or not 0 < float(held_out) < 1:
-        raise OffrlError(f"held_out must be a Dataset, or a share of a log between 0 and 1, not {held_out!r}.")
-    return data.split(1 - float(held_out))
-
-
-def _unused(name: str, sampling: Sampling, data: Dataset) -> list[str]:
-    if not sampling.uses(LOG):
-        return [f"{name} draws no batches from the log, which only sets its scalers."]
-    if sampling.unit == "sarsa" and (left_out := len(data) - usable_steps(data, "sarsa").sum()):
-        return [f"{name} leaves out {left_out:,} of {len(data):,} rows, whose next action is not logged."]
-    return []
-
-
-def count_shards(data: Dataset, memory_budget_mb: float | None) -> int:
-    return shard_count(data, _budget_bytes(memory_budget_mb))
-
-
-def _budget_bytes(megabytes: float | None) -> float:
-    if megabytes is None:
-        limit = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
-        return limit / 2 if limit else columns.host_budget()
-    if not megabytes > 0:
-        raise OffrlError(f"memory_budget_mb must be above 0, not {megabytes!r}.")
-    return megabytes * 1e6
-
-
-def check_data(name: str, sampling: Sampling, data: Dataset, frame_stack: int) -> None:
-    if sampling.needs_rewards and data.rewards is None:
-        raise OffrlError(f"{name} needs rewards, and {data.name} has none; add them, or clone the log with bc.")
-    in_order = sampling.unit in ("sarsa", "episodes") or frame_stack > 1 or sampling.before + (sampling.length or 1) > 1
-    if in_order and (breaks := (~data.store.continues & ~data.ends).sum()) > (~data.ends).sum() / 2:
-        raise OffrlError(
-            f"{name} needs steps in order, but {breaks:,} of {len(data):,} rows are not followed by their next "
-            "observation; sort the log by episode and time."
-        )
-    if not usable_steps(data, sampling.unit).any():
-        raise OffrlError(
-            f"No step of {data.name} terminates or is followed by another, so {name} has nothing to learn from; "
-            "mark one-step decisions as terminal."
-        )
-
-
-def _fitted_to(env: EnvSource, data: Dataset, collects: bool) -> Dataset:
-    with contextlib.closing(make_env(env)) as instance:
-        check_fit(instance, describe_fields(data), data.action_space)
-        space = instance.action_space
-    if collects and (labels := action_options(space).get("action_labels")) and len(labels) > data.action_space.size:
-        # A learner that explores needs the actions that the log never tried.
-        return dataclasses.replace(data, action_space=DiscreteActions(tuple(labels), "environment"))
-    return with_environment_bounds(data, space)
+    expert = None if expert is None else experts.as_expert(expert)
+    return dataclasses.replace(job, held_out=held_out, dynamics=dynamics, expert=expert, mdp=mdp)

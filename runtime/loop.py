@@ -50,7 +50,8 @@ class Loop:
     @property
     def finished(self) -> bool:
         stopped = all(member.stopped_at is not None for member in self.history.members)
-        return self._population.step >= self._job.steps or stopped
+        early = isinstance(self._population, Population) and self._population.stopped_early
+        return self._population.step >= self._job.steps or stopped or early
 
     def run(self, logs: list[Log], progress: Progress) -> None:
         population, job, in_flight = self._population, self._job, None
@@ -69,7 +70,7 @@ class Loop:
                     jax.block_until_ready(metrics if first else in_flight)
                     in_flight, self.episode_returns = metrics, None
                     self.later_steps += 0 if first else population.step - start
-                    self.interrupted = interrupt.is_set() and population.step < job.steps
+                    self.interrupted = interrupt.is_set() and not self.finished
                     self._between_rounds(start, metrics, logs, progress)
                 progress.move_to(population.step)
         if self.finished and self.episode_returns is None and not self.interrupted:

@@ -10,18 +10,20 @@ import jax
 import numpy as np
 
 from offrl.algos.interface import Algorithm, Metrics
-from offrl.data import Dataset, Spec
+from offrl.data import Batch, Dataset, Spec
 from offrl.data.buffer import empty_buffer
 from offrl.data.errors import OffrlError
 from offrl.data.sampling import FRESH, LOG, NEW
 from offrl.data.table import Table
-from offrl.runtime import probes, rounds, trees
+from offrl.runtime import probes, rounds, trees, workdir
 from offrl.runtime.actor import Actor, actor_factory
-from offrl.runtime.collector import Collector, replay_dataset
+from offrl.runtime.collector import QUERIES, Collector, replay_dataset
 from offrl.runtime.feed import Feed
 from offrl.runtime.job import Job
 from offrl.runtime.layout import Layout
 from offrl.runtime.rounds import RUNNING, Slots
+from offrl.runtime.simulation import Simulation
+from offrl.runtime.stopping import Stopping
 
 
 @functools.lru_cache(maxsize=16)
@@ -32,9 +34,9 @@ def _compile_init(algorithm: Algorithm, source_hash: str, spec: Spec) -> Any:
 class Population:
     _slots: Slots
 
-    def __init__(self, job: Job, cache: Path | None):
+    def __init__(self, job: Job, folder: Path | None):
         self._job, self._layout, self.step = job, Layout.of(len(job.members)), 0
-        self._feed = Feed(job, self._layout, cache)
+        self._feed = Feed(job, self._layout, folder and folder / workdir.PREPARED)
         self._held_out = job.held_out and self._feed.table_of(job.held_out)
         blueprint, seeds = job.blueprint, [np.uint32(member.seed) for member in job.members]
         configs = [_as_arrays(blueprint.with_settings(member.settings).config) for member in job.members]
@@ -43,14 +45,18 @@ class Population:
         init = _compile_init(blueprint.algorithm, job.source_hash, blueprint.spec)
         states = job.start.states if job.start else list(map(init, seeds, configs))
         self._actors = actor_factory(blueprint, [member.settings for member in job.members])
-        self._collectors = []
-        if job.env is not None and job.sampling.uses(FRESH):
-            self._collectors = [
-                Collector(job.env, job.sampling.collection, actor, member.seed)
-                for actor, member in zip(self._actors(states), job.members, strict=True)
-            ]
-        buffers = self._empty_buffers(states[0], configs[0])
-        self._place([Slots(state, buffers, np.int32(RUNNING)) for state in states])
+        self._stopping = Stopping(job.sampling.patience, states) if job.sampling.patience else None
+        self._simulation: Simulation | None = None
+        self._collectors: list[Collector] = []
+        lanes, segment = [()] * len(states), None
+        if job.sampling.uses(FRESH):
+            lanes, segment = self._open_environments(states, configs[0], folder)
+        buffers = self._empty_buffers(states[0], configs[0], segment)
+        self._place([Slots(state, buffers, np.int32(RUNNING), own) for state, own in zip(states, lanes, strict=True)])
+
+    @property
+    def stopped_early(self) -> bool:
+        return self._stopping is not None and bool(self._stopping.final.all())
 
     def advance(self, updates: int) -> Metrics:
         """Starts one round, and returns its metrics without waiting for them."""
@@ -58,17 +64,29 @@ class Population:
         if self._collectors:
             self._collect()
         run = rounds.compile_round(
-            job.blueprint.algorithm, job.source_hash, job.sampling, job.batch_size, updates, self._layout
+            job.blueprint.algorithm,
+            job.source_hash,
+            job.sampling,
+            job.batch_size,
+            updates,
+            self._layout,
+            self._simulation,
         )
         self._slots, metrics = run(
             self._slots, self._configs, self._seeds, self._feed.at(self.step), np.int32(self.step)
         )
         self.step += updates
+        if self._stopping:
+            self._stopping.note(self.step, self._latest_states(), self.probe())
         return metrics
 
     def read(self, metrics: Metrics) -> tuple[dict[str, np.ndarray], list[int]]:
         """The metrics on the host, and where each member stopped."""
         values, stopped_at = jax.device_get((metrics, self._slots.stopped_at))
+        if self._stopping:
+            values |= self._stopping.marks
+        if self._job.expert is not None:
+            values[QUERIES] = np.array([collector.steps_taken for collector in self._collectors])
         return values, stopped_at[: self._layout.members].tolist()
 
     def probe(self) -> dict[str, np.ndarray]:
@@ -76,34 +94,35 @@ class Population:
         job = self._job
         logs = trees.on_one_device((self._feed.at(self.step).log if job.logged else None, self._held_out))
         probe = probes.compile_probe(job.blueprint.algorithm, job.source_hash, job.sampling, job.batch_size)
-        pairs = zip(self.states(), self._layout.fetch(self._configs), strict=True)
+        pairs = zip(self._latest_states(), self._layout.fetch(self._configs), strict=True)
         return trees.stack(jax.device_get([probe(state, config, *logs) for state, config in pairs]))
 
     def states(self) -> list[Any]:
-        return self._layout.fetch(self._slots.states)
+        """The latest, or those that early stopping keeps."""
+        return list(self._stopping.states) if self._stopping else self._latest_states()
 
     def actors(self) -> list[Actor]:
         return self._actors(self.states())
 
     def replays(self) -> Callable[[], list[Dataset]]:
         """A reader of each member's fresh experience so far. It does not keep the population alive."""
-        buffers = self._layout.fetch(self._slots.buffers[FRESH]) if self._collectors and self.step else []
+        buffers = self._layout.fetch(self._slots.buffers[FRESH]) if FRESH in self._slots.buffers and self.step else []
         codec = self._job.blueprint.codec
         return lambda: [replay_dataset(buffer, codec, "replay") for buffer in buffers]
 
     def snapshot(self) -> tuple[dict[str, np.ndarray], list[Any]]:
         """Arrays and JSON from which `restore` continues exactly, on any number of devices."""
         slots = jax.tree.map(lambda leaf: leaf[: self._layout.members], trees.to_host(self._slots))
-        memories = [collector.driver.memory for collector in self._collectors]
-        arrays = trees.to_arrays({**slots._asdict(), "memories": memories})
-        return arrays, [collector.trace() for collector in self._collectors]
+        return trees.to_arrays(self._saved(slots)), [collector.trace() for collector in self._collectors]
 
     def restore(self, step: int, arrays: Mapping[str, np.ndarray], traces: list[Any]) -> None:
         template = trees.stacked_shapes(
             jax.eval_shape(lambda slots: trees.member(slots, 0), self._slots), self._layout.members
         )
-        memories = [collector.driver.memory for collector in self._collectors]
-        restored = trees.from_arrays({**template._asdict(), "memories": memories}, arrays)
+        restored = trees.from_arrays(self._saved(template), arrays)
+        if stopping := self._stopping:
+            stopping.states = [trees.member(restored["states"], index) for index in range(self._layout.members)]
+            restored["states"], stopping.marks, stopping.final = jax.tree.map(np.array, restored.pop("stopping"))
         for collector, trace, memory in zip(self._collectors, traces, restored.pop("memories"), strict=True):
             collector.replay(trace, memory)
         self._place([trees.member(Slots(**restored), index) for index in range(self._layout.members)])
@@ -113,6 +132,34 @@ class Population:
         self._feed.close()
         for collector in self._collectors:
             collector.close()
+
+    def _latest_states(self) -> list[Any]:
+        return self._layout.fetch(self._slots.states)
+
+    def _saved(self, slots: Slots) -> dict[str, Any]:
+        """What a checkpoint holds. Its "states" are always those that the run would return."""
+        saved = {**slots._asdict(), "memories": [collector.memory for collector in self._collectors]}
+        if stopping := self._stopping:
+            saved |= {
+                "states": trees.stack(stopping.states),
+                "stopping": (slots.states, stopping.marks, stopping.final),
+            }
+        return saved
+
+    def _open_environments(self, states: list[Any], config: Any, folder: Path | None) -> tuple[list[Any], Batch]:
+        """Sets up a simulation, or else collectors. Returns each member's lanes, and the shapes of a segment."""
+        job, collection, actors = self._job, self._job.sampling.collection, self._actors(states)
+        assert job.env is not None
+        if simulation := Simulation.of(job.env, job.blueprint.algorithm, collection):
+            self._simulation, start = simulation, jax.jit(simulation.start)
+            keys = [rounds.key_for(member.seed, rounds.START_STREAM) for member in job.members]
+            lanes = [start(key, actor.initial_memory(collection.envs)) for key, actor in zip(keys, actors, strict=True)]
+            example = states[0], config, job.blueprint.codec, lanes[0], keys[0], np.float32(0)
+            return lanes, jax.eval_shape(simulation.gather, *example)[1]
+        for index, (actor, member) in enumerate(zip(actors, job.members, strict=True)):
+            journal = folder and folder / workdir.LABELS / f"{index}.jsonl"
+            self._collectors.append(Collector(job.env, collection, actor, member.seed, job.expert, journal))
+        return [()] * len(states), self._collectors[0].example()
 
     def _place(self, slots: list[Slots]) -> None:
         self._slots = self._layout.place(slots, idle=slots[0]._replace(stopped_at=np.int32(0)))
@@ -126,7 +173,7 @@ class Population:
             ]
             self._slots = store(self._slots, *self._layout.place(gathered))
 
-    def _empty_buffers(self, state: Any, config: Any) -> dict[str, Table]:
+    def _empty_buffers(self, state: Any, config: Any, fresh: Batch | None) -> dict[str, Table]:
         job, buffers = self._job, {}
         capacities = {source.name: source.capacity for source in job.sampling.sources if source.name not in (LOG, NEW)}
         count = math.ceil(job.steps / job.sampling.round_updates)
@@ -135,9 +182,8 @@ class Population:
             needed = math.prod(segment.rewards.shape) * segments
             buffers[name] = empty_buffer(segment, min(capacities.pop(name), needed), codec)
 
-        if self._collectors:
-            warmup = job.sampling.collection.warmup_rounds
-            allocate(FRESH, self._collectors[0].example(), count + warmup, job.blueprint.codec)
+        if fresh is not None:
+            allocate(FRESH, fresh, count + job.sampling.collection.warmup_rounds, job.blueprint.codec)
         if job.blueprint.algorithm.refresh is not None:
             refresh = functools.partial(rounds.refresh_member, job.blueprint.algorithm, self._feed.at(0), 0)
             for name, segment in jax.eval_shape(refresh, state, buffers, config, np.uint32(0))[1].items():

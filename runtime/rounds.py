@@ -1,4 +1,4 @@
-"""The compiled round: an optional `refresh`, then a block of sampled updates, for every member."""
+"""The compiled round: any JAX rollouts and `refresh`, then a block of sampled updates, for every member."""
 
 import functools
 import math
@@ -14,8 +14,10 @@ from offrl.data import buffer
 from offrl.data.sampling import FRESH, LOG, NEW, Sampling, sample
 from offrl.data.table import Table
 from offrl.runtime.layout import EACH, SHARED, Layout
+from offrl.runtime.simulation import Simulation
 
 INIT_STREAM, SAMPLE_STREAM, UPDATE_STREAM, REFRESH_STREAM, PREPARE_STREAM, PROBE_STREAM = range(6)
+START_STREAM, ROLLOUT_STREAM = 6, 7
 RUNNING = -1
 # Batches are gathered this far ahead: within a CPU's cache, and a whole round of them on an accelerator.
 GATHER_BYTES = {"cpu": 2**21}
@@ -28,6 +30,7 @@ class Slots(NamedTuple):
     states: Any
     buffers: dict[str, Table]
     stopped_at: Any  # RUNNING, or the step of the state that was kept
+    lanes: Any = ()  # the open episodes of a `Simulation`
 
 
 class Shared(NamedTuple):
@@ -61,7 +64,13 @@ def refresh_member(
 
 @functools.lru_cache(maxsize=16)
 def compile_round(
-    algorithm: Algorithm, source_hash: str, sampling: Sampling, batch_size: int, updates: int, layout: Layout
+    algorithm: Algorithm,
+    source_hash: str,
+    sampling: Sampling,
+    batch_size: int,
+    updates: int,
+    layout: Layout,
+    simulation: Simulation | None = None,
 ) -> Callable[..., tuple[Slots, Metrics]]:
     """Returns round(slots, configs, seeds, shared, step). `source_hash` keeps edited code out of the cache."""
 
@@ -83,6 +92,8 @@ def compile_round(
         return state, {name: jnp.mean(values, dtype=jnp.float32) for name, values in metrics.items()}
 
     def run(slots: Slots, configs: Any, seeds: Array, shared: Shared, step: Array) -> tuple[Slots, Metrics]:
+        if simulation is not None:
+            slots = _simulate(simulation, sampling.unit, layout, slots, configs, seeds, step)
         alive, states, buffers = slots.stopped_at == RUNNING, slots.states, dict(slots.buffers)
         if algorithm.refresh is not None:
             refresh = functools.partial(refresh_member, algorithm, shared, step)
@@ -94,7 +105,7 @@ def compile_round(
         )
         good = alive & jax.vmap(_is_finite)(states, metrics)
         states = jax.tree.map(lambda new, old: jax.vmap(jnp.where)(good, new, old), states, slots.states)
-        return Slots(states, buffers, jnp.where(alive & ~good, step, slots.stopped_at)), metrics
+        return Slots(states, buffers, jnp.where(alive & ~good, step, slots.stopped_at), slots.lanes), metrics
 
     return layout.compile(run, EACH, EACH, EACH, SHARED, SHARED)
 
@@ -102,12 +113,33 @@ def compile_round(
 @functools.lru_cache(maxsize=16)
 def compile_store(unit: str, layout: Layout) -> Callable[..., Slots]:
     """Returns store(slots, segments, positions), which adds the collector's steps to each member's buffer."""
+    return layout.compile(functools.partial(_store, unit), EACH, EACH, EACH)
 
-    def store(slots: Slots, segments: Any, positions: Array) -> Slots:
-        fresh = jax.vmap(buffer.add, (0, 0, None, 0))(slots.buffers[FRESH], segments, unit, positions)
-        return slots._replace(buffers=slots.buffers | {FRESH: fresh})
 
-    return layout.compile(store, EACH, EACH, EACH)
+def _store(unit: str, slots: Slots, segments: Any, positions: Array) -> Slots:
+    fresh = jax.vmap(buffer.add, (0, 0, None, 0))(slots.buffers[FRESH], segments, unit, positions)
+    return slots._replace(buffers=slots.buffers | {FRESH: fresh})
+
+
+def _simulate(
+    simulation: Simulation, unit: str, layout: Layout, slots: Slots, configs: Any, seeds: Array, step: Array
+) -> Slots:
+    """Adds one segment to each member's fresh experience, and before the first update the random ones too."""
+    collection = simulation.collection
+    warmups = jnp.where(step == 0, collection.warmup_rounds, 0)
+    scheduled = jnp.interp(step, jnp.array([0, collection.epsilon_updates]), jnp.array(collection.epsilon))
+
+    def segment(number: Array, slots: Slots) -> Slots:
+        def gather(state: Any, config: Any, codec: Any, lanes: Any, seed: Array) -> Any:
+            key = jax.random.fold_in(key_for(seed, ROLLOUT_STREAM, step), number)
+            return simulation.gather(state, config, codec, lanes, key, jnp.where(number < warmups, 1, scheduled))
+
+        # Stopped members play on, as on the host, so that their replays hold only real steps.
+        everyone, codecs = jnp.ones(len(seeds), bool), slots.buffers[FRESH].codec
+        lanes, *gathered = layout.over_slots(gather, everyone, slots.states, configs, codecs, slots.lanes, seeds)
+        return _store(unit, slots._replace(lanes=lanes), *gathered)
+
+    return jax.lax.fori_loop(0, warmups + 1, segment, slots)
 
 
 def _gather_ahead(batch: Any, updates: int, layout: Layout) -> int:

@@ -24,6 +24,7 @@ from offrl.runtime.policy import Policy
 from offrl.runtime.population import Population
 from offrl.runtime.progress import Progress
 from offrl.runtime.result import make_result
+from offrl.runtime.rewards import rewards_of
 from offrl.runtime.run import Run
 from offrl.runtime.solved import Solved
 
@@ -41,6 +42,7 @@ def train(
     env: EnvSource | None = None,
     held_out: Dataset | float | None = None,
     dynamics: Any = None,
+    expert: Any = None,
     workdir: str | os.PathLike[str] | None = None,
     episodes: int = 20,
     eval_every: int | None = None,
@@ -61,9 +63,10 @@ def train(
         seeds: how many seeds, counting from `seed`, or a list of them.
         preset: named settings for a benchmark. `config`, a dict of settings, wins over it.
         sweep: values to try for traced settings, such as {"expectile": [0.7, 0.9]}.
-        env: a Gymnasium id or a factory, to evaluate in. Its action bounds replace inferred ones.
+        env: a Gymnasium id, a factory or a `JaxEnv`, to evaluate in. Its action bounds replace inferred ones.
         held_out: other episodes, or a share of the log's to leave out, on which each evaluation reports the losses.
         dynamics: a model from `offrl.fit_dynamics`, or its folder, for a model-based algorithm.
+        expert: who labels states for dagger: a policy, its folder, or a function from one observation to an action.
         workdir: where to save, and resume from. Without it nothing is written.
         episodes: for each member in each evaluation.
         eval_every: steps; a tenth of the run by default, like `checkpoint_every`. `log_every` is a hundredth.
@@ -94,6 +97,7 @@ def train(
         memory_budget_mb=memory_budget_mb,
         held_out=held_out,
         dynamics=dynamics,
+        expert=expert,
     )
     intervals = {"eval_every": eval_every, "log_every": log_every, "checkpoint_every": checkpoint_every}
     outputs: dict[str, Any] = {"workdir": workdir, "wandb": wandb, "progress": progress}
@@ -122,7 +126,8 @@ def execute(
     schedule = Schedule(
         every("log_every", log_every, 100),
         every("eval_every", eval_every, 10),
-        every("checkpoint_every", checkpoint_every, 10),
+        # An environment that cannot repeat itself would otherwise cost an expert's labels of several rounds.
+        every("checkpoint_every", checkpoint_every, 10 if job.expert is None else job.steps),
         whole_number("episodes", episodes),
     )
     folder = None if workdir is None else Path(workdir).expanduser()
@@ -132,8 +137,7 @@ def execute(
         for note in job.notes if progress else ():
             print(f"Note: {note}", file=sys.stderr)
         job = dataclasses.replace(job, notes=[*job.notes, *job.blueprint.warn()])
-        cache = folder and folder / folders.PREPARED
-        population = Solved(job) if job.blueprint.algorithm.solve else Population(job, cache)
+        population = Solved(job) if job.blueprint.algorithm.solve else Population(job, folder)
         stack.callback(population.close)
         loop = Loop(job, population, schedule, folder and folder / folders.CHECKPOINTS)
         if progress and population.step:
@@ -174,6 +178,10 @@ def _write_outputs(run: Run, folder: Path) -> None:
     """result.json comes last: where it exists, all else is whole."""
     for index, policy in enumerate(run.policies):
         policy.save(folder / folders.POLICIES / str(index))
+    for index, reward in enumerate(
+        rewards_of(run.blueprint, run.members, run.states) if run.blueprint.algorithm.reward else ()
+    ):
+        reward.save(folder / folders.REWARDS / str(index))
     for index, replay in enumerate(run.replays):
         if not (path := folder / folders.REPLAYS / str(index)).exists():
             replay.save(path)

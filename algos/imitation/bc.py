@@ -2,11 +2,16 @@
 
 Maximises the likelihood of the logged actions, and reads no rewards:
 
-    L(π) = -E[log π(a|s)]
+    L(π) = -E[log π(a_t, ..., a_{t+chunk-1} | s_{t-memory+1}, ..., s_t)]
 
-π is categorical for discrete actions, and for continuous ones a Gaussian with tanh on its mean.
+π is categorical for discrete actions. For continuous ones it is a Gaussian with tanh on its mean, which averages the
+ways of doing a task, or a `head` that keeps them apart. The cvae, diffusion and flow heads descend their own bounds
+on the likelihood. Neither they nor chunks give an action's density, so `log_prob` has none for them.
 """
 
+from typing import Any
+
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from flax import struct
@@ -14,17 +19,36 @@ from jax import Array
 
 from offrl import nets
 from offrl.algos import acting
-from offrl.algos.config import POSITIVE, NetworkConfig, static, traced
-from offrl.algos.interface import Metrics
+from offrl.algos.config import NON_NEGATIVE, POSITIVE, NetworkConfig, static, traced
+from offrl.algos.interface import Inputs, Metrics
 from offrl.algos.optim import Adam, cosine_decay
 from offrl.data import Batch, Spec
+from offrl.data.errors import OffrlError
 from offrl.data.sampling import Sampling
+from offrl.nets import generative, models, multimodal
+from offrl.nets.recurrent_actor import RecurrentActor
+
+GENERATIVE = {"cvae": generative.LatentHead, "diffusion": generative.DiffusionHead, "flow": generative.FlowHead}
+HEADS = ("gaussian", "mixture", "autoregressive", *GENERATIVE)
 
 
 @struct.dataclass
 class Config(NetworkConfig):
     learning_rate: float = traced(3e-4, "at the start; it follows a cosine to zero", POSITIVE)
     dropout: float = static(0.0, "after each hidden layer", "[0, 1)")
+    head: str = static("gaussian", "the distribution of continuous actions; the others hold several modes", HEADS)
+    components: int = static(5, "of the mixture head")
+    bins: int = static(64, "in each dimension of the autoregressive head", "[2, 1024]")
+    memory: int = static(1, "above 1, a GRU reads this many of the latest observations", "[1, 10000]")
+    memory_size: int = static(64, "the GRU's width")
+    chunk: int = static(1, "continuous actions that are predicted together and taken in turn", "[1, 1000]")
+    replan_every: int = static(0, "steps; by default a chunk is taken to its end", NON_NEGATIVE)
+    best_share: float = static(1.0, "clones only this share of the episodes, those of highest return", "(0, 1]")
+    patience: int = static(0, "if not 0, stops this many updates after the lowest held-out loss", NON_NEGATIVE)
+
+
+# A window is many rows, so fewer make a batch.
+PRESETS = {"recurrent": {"memory": 32, "batch_size": 32, "hidden_sizes": (64, 64), "learning_rate": 1e-3}}
 
 
 class State(struct.PyTreeNode):
@@ -33,22 +57,97 @@ class State(struct.PyTreeNode):
 
 
 def sampling(config: Config) -> Sampling:
-    return Sampling("steps", needs_rewards=False)
+    length, before = config.chunk if config.chunk * config.memory > 1 else None, config.memory - 1
+    return Sampling(
+        "steps", length, before, needs_rewards=False, best_share=config.best_share, patience=config.patience
+    )
+
+
+def make_head(spec: Spec, config: Config) -> nn.Module:
+    size = config.chunk * spec.action_size
+    if spec.discrete and (config.head != "gaussian" or config.chunk > 1):
+        raise OffrlError("head and chunk are for continuous actions, and these are discrete; drop those settings.")
+    if spec.discrete:
+        return nets.heads.Categorical(size)
+    if config.head in GENERATIVE:
+        return GENERATIVE[config.head](size, config.hidden_sizes, config.precision)
+    return {
+        "gaussian": nets.heads.Gaussian(size),
+        "mixture": multimodal.Mixture(size, config.components),
+        "autoregressive": multimodal.Autoregressive(size, config.bins),
+    }[config.head]
 
 
 def init(key: Array, spec: Spec, config: Config) -> State:
-    return State(jnp.int32(0), Adam.create(nets.actor(key, spec, config, dropout=config.dropout)))
+    head, torso = make_head(spec, config), models.torso(config, dropout=config.dropout)
+    observations = nets.example_observations(spec)
+    if config.memory > 1:
+        module, memory = RecurrentActor(torso, head, config.memory_size), jnp.zeros((1, 1, config.memory_size))
+        actor = nets.Network.create(module, key, observations, None, memory)
+    elif config.head in GENERATIVE and not config.dropout:
+        actor = nets.generative_actor(key, spec, config, lambda *_: head)
+    else:
+        actor = nets.Network.create(models.Actor(torso, head), key, observations)
+    return State(jnp.int32(0), Adam.create(actor))
+
+
+def with_chunks(windows: Batch, config: Config) -> Batch:
+    """The first `memory` times, each with the next `chunk` actions side by side. An episode's last one repeats."""
+    assert windows.valid is not None
+    last = jnp.where(windows.valid, jnp.arange(windows.valid.shape[1]), 0).max(1)
+    times = jnp.minimum(jnp.arange(config.memory)[:, None] + jnp.arange(config.chunk), last[:, None, None])
+    chunks = jax.vmap(lambda actions, times: actions[times].reshape(config.memory, -1))(windows.actions, times)
+    return windows.at(slice(config.memory))._replace(actions=chunks)
 
 
 def actor_loss(actor: nets.Network, batch: Batch, key: Array) -> Array:
-    return -actor(batch.observations, batch.action_masks, key=key).log_prob(batch.actions).mean()
+    if isinstance(actor.module, RecurrentActor):
+        policy = actor(batch.observations, batch.action_masks, None, batch.valid, key=key)[0]
+    else:
+        policy = actor(batch.observations, batch.action_masks, key=key)
+    return nets.cloning_loss(policy, batch.actions, jax.random.fold_in(key, 1)).mean(where=batch.valid)
 
 
 @jax.jit
 def update(state: State, batch: Batch, key: Array, config: Config) -> tuple[State, Metrics]:
+    batch = with_chunks(batch, config) if config.chunk > 1 else batch
     loss, gradients = jax.value_and_grad(actor_loss)(state.actor.params, batch, key)
     actor = state.actor.step(gradients, config.learning_rate * cosine_decay(state.step, config.total_steps))
     return State(state.step + 1, actor), {"actor_loss": loss}
 
 
-acting_params, act, log_prob = acting.acting_params, acting.act, acting.log_prob
+acting_params = acting.acting_params
+
+
+def init_carry(actor: nets.Network, batch_size: int, config: Config) -> dict[str, Array]:
+    carry = {}
+    if config.memory > 1:
+        carry["memory"] = jnp.zeros((batch_size, config.memory, config.memory_size))
+    if config.chunk > 1:
+        carry |= {"plan": jnp.zeros((batch_size, actor.module.head.size)), "taken": jnp.zeros(batch_size, jnp.int32)}
+    return carry
+
+
+def observe(actor: nets.Network, carry: Any, inputs: Inputs, config: Config) -> tuple[Any, Any]:
+    """The policy at this step, and the carry that remembers it."""
+    if config.memory == 1:
+        return actor(inputs.observations, inputs.action_masks), carry
+    policy, memory = actor(inputs.observations, inputs.action_masks, carry["memory"])
+    return policy, carry | {"memory": memory}
+
+
+def act(actor: nets.Network, carry: Any, inputs: Inputs, key: Array, config: Config) -> tuple[Array, Any]:
+    policy, carry = observe(actor, carry, inputs, config)
+    actions = nets.choose(policy, key, inputs.sample)
+    if config.chunk == 1:
+        return actions, carry
+    taken, span = carry["taken"], min(config.replan_every or config.chunk, config.chunk)
+    plan = jnp.where(taken[:, None] == 0, actions, carry["plan"])
+    actions = plan.reshape(len(plan), config.chunk, -1)[jnp.arange(len(plan)), taken]
+    return actions, carry | {"plan": plan, "taken": (taken + 1) % span}
+
+
+def log_prob(actor: nets.Network, carry: Any, inputs: Inputs, actions: Array, config: Config) -> Array | None:
+    if config.head in GENERATIVE or config.chunk > 1:
+        return None
+    return nets.acting_log_prob(observe(actor, carry, inputs, config)[0], actions)

@@ -23,6 +23,7 @@ def define(options: flags.FlagValues) -> None:
     flags.DEFINE_multi_string("sweep", [], "NAME=V1,V2 trains each value; repeat the flag for a grid.", **own)
     flags.DEFINE_float("held_out", None, "A share of the episodes to leave out, and report the losses on.", **own)
     flags.DEFINE_string("dynamics", None, "A saved model's folder, for a model-based algorithm.", **own)
+    flags.DEFINE_string("expert", None, "Who labels states for dagger: a saved policy, or FILE.py:FUNCTION.", **own)
 
 
 def run(options: flags.FlagValues, rest: list[str]) -> dict[str, Any]:
@@ -36,7 +37,7 @@ def run(options: flags.FlagValues, rest: list[str]) -> dict[str, Any]:
     use_cpu_cores(options.seeds * math.prod(map(len, sweep.values())))
     kind = (data or offrl.collect("random", options.env, episodes=1, max_steps=1)).action_space.kind
     config = settings.parse(registry.resolve(options.algo, kind), rest)
-    arguments = runs.arguments(options, "seeds", "seed", "preset", "held_out", "dynamics")
+    arguments = runs.arguments(options, "seeds", "seed", "preset", "held_out", "dynamics", "expert")
     return runs.outcome(offrl.train(options.algo, data, config=config, sweep=sweep, **arguments), options.workdir)
 
 
