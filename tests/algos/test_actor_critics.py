@@ -140,9 +140,12 @@ def test_awac_compares_logged_actions_with_its_own():
 def test_awr_regresses_on_lambda_returns(terminals, valid, expected):
     ones = np.ones((1, 3, 1))
     windows = batch_of(2 * ones, ones, [[1, 2, 3]], 8 * ones, [terminals], valid=[valid])
-    value = jax.tree_util.Partial(lambda observations: observations[..., 0])
-    loss, _ = awr.value_loss(value, windows, awr.Config(discount=0.5, trace_decay=0.25))
-    assert loss == approx((expected - 2) ** 2)
+
+    def value(observations):
+        return observations[..., 0]
+
+    targets = awr.returns(value, windows, awr.Config(discount=0.5, trace_decay=0.25))
+    assert awr.value_loss(value, windows.at(0), targets)[0] == approx((expected - 2) ** 2)
 
 
 def narrow(mean, deviation=1e-6):
