@@ -9,38 +9,59 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from offrl.data import Dataset
     from offrl.data.errors import OffrlError, OffrlWarning
+    from offrl.envs.jax_env import JaxEnv
     from offrl.loading import load
+    from offrl.runtime.dynamics import Dynamics, fit_dynamics, load_dynamics
     from offrl.runtime.finetuning import finetune
+    from offrl.runtime.ope.estimation import estimate
+    from offrl.runtime.ope.result import Estimate
     from offrl.runtime.policy import Policy, load_policy
+    from offrl.runtime.rewards import Reward, load_reward
     from offrl.runtime.rollouts import collect, evaluate
     from offrl.runtime.run import Run, load_run
     from offrl.runtime.training import train
 
 _HOMES = {
     "Dataset": "data",
+    "Dynamics": "runtime.dynamics",
+    "Estimate": "runtime.ope.result",
+    "JaxEnv": "envs.jax_env",
     "OffrlError": "data.errors",
     "OffrlWarning": "data.errors",
     "Policy": "runtime.policy",
+    "Reward": "runtime.rewards",
     "Run": "runtime.run",
     "collect": "runtime.rollouts",
+    "estimate": "runtime.ope.estimation",
     "evaluate": "runtime.rollouts",
     "finetune": "runtime.finetuning",
+    "fit_dynamics": "runtime.dynamics",
     "load": "loading",
+    "load_dynamics": "runtime.dynamics",
     "load_policy": "runtime.policy",
+    "load_reward": "runtime.rewards",
     "load_run": "runtime.run",
     "train": "runtime.training",
 }
 __all__ = [
     "Dataset",
+    "Dynamics",
+    "Estimate",
+    "JaxEnv",
     "OffrlError",
     "OffrlWarning",
     "Policy",
+    "Reward",
     "Run",
     "collect",
+    "estimate",
     "evaluate",
     "finetune",
+    "fit_dynamics",
     "load",
+    "load_dynamics",
     "load_policy",
+    "load_reward",
     "load_run",
     "train",
 ]

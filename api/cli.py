@@ -16,7 +16,9 @@ COMMANDS = {
     "inspect": "describe a dataset and anything suspicious in it",
     "train": "train policies on a dataset",
     "finetune": "continue a finished run online, or on newly logged data",
+    "fit_dynamics": "fit an ensemble of dynamics models, to reuse with train --dynamics",
     "evaluate": "run a saved policy in an environment",
+    "ope": "estimate a policy's value from a log, without an environment",
     "collect": "log a policy's episodes as a Minari dataset",
 }
 USAGE_ERROR, INTERRUPTED = 2, 130
@@ -25,7 +27,7 @@ USAGE_ERROR, INTERRUPTED = 2, 130
 def main(argv: list[str] | None = None) -> None:
     name, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
     if name in ("--help", "-h", "help"):
-        listed = "".join(f"  {command:<10}{summary}\n" for command, summary in COMMANDS.items())
+        listed = "".join(f"  {command:<14}{summary}\n" for command, summary in COMMANDS.items())
         print(f"usage: offrl COMMAND [--flag=value ...]\n\n{listed}\n`offrl COMMAND --help` lists a command's flags.")
     elif name == "--version":
         print(importlib.import_module("offrl").__version__)

@@ -16,7 +16,7 @@ from offrl.data.errors import OffrlError
 from offrl.runtime import files, trees
 
 FORMAT = 1
-KINDS = {"policy", "model"}  # a dynamics model is stored in the same way
+KINDS = {"policy", "model", "reward"}  # dynamics models and learned rewards are stored in the same way
 REQUIRED = {"arrays", "mode", "epsilon", "algorithm", "builtin", "config", "spec", "codec"}
 
 

@@ -15,6 +15,7 @@ from offrl.runtime.blueprint import Blueprint
 from offrl.runtime.logs import Row
 from offrl.runtime.members import Member
 from offrl.runtime.policy import Policy
+from offrl.runtime.rewards import Reward, rewards_of
 from offrl.runtime.rounds import RUNNING
 from offrl.runtime.scores import Score
 from offrl.runtime.solved import saved_solutions
@@ -81,6 +82,11 @@ class Run:
     def replays(self) -> list[Dataset]:
         """The experience that each member of an online run gathered."""
         return self.read_replays()
+
+    @functools.cached_property
+    def rewards(self) -> list[Reward]:
+        """The reward that each member of an inverse RL or adversarial run has learned."""
+        return rewards_of(self.blueprint, self.members, self.states)
 
     def plot(self, *metrics: str) -> "Figure":
         """Learning curves: the mean over seeds, and their range. By default, of every metric."""

@@ -37,17 +37,27 @@ def define_rollouts(options: flags.FlagValues, episodes: int) -> None:
     flags.DEFINE_integer("episodes", episodes, "How many to run.", **own)
     flags.DEFINE_integer("seed", 0, "Of the episodes' starts and the policy's draws.", **own)
     flags.DEFINE_integer("max_steps", None, "Cuts episodes; by default the environment's limit, or 10,000.", **own)
+    define_acting(options)
+
+
+def define_acting(options: flags.FlagValues) -> None:
+    own: dict[str, Any] = {"flag_values": options}
     flags.DEFINE_enum("mode", None, ["greedy", "sample", "epsilon"], "In place of the policy's acting mode.", **own)
     flags.DEFINE_float("epsilon", None, "The chance of a random action; implies --mode=epsilon.", **own)
     flags.DEFINE_string("algo", None, "The .py file of the policy's algorithm, if it is your own.", **own)
 
 
+def load_policy(options: flags.FlagValues, path: str) -> "offrl.Policy":
+    policy = offrl.load_policy(path, options.algo)
+    if options.mode or options.epsilon is not None:
+        return policy.with_mode(options.mode or "epsilon", options.epsilon or 0.0)
+    return policy
+
+
 def rollout_arguments(options: flags.FlagValues) -> tuple[Any, str, int, int, int | None]:
     """The arguments that `offrl.evaluate` and `offrl.collect` share."""
     require(options, "policy", "env")
-    policy: Any = "random" if options.policy == "random" else offrl.load_policy(options.policy, options.algo)
-    if policy != "random" and (options.mode or options.epsilon is not None):
-        policy = policy.with_mode(options.mode or "epsilon", options.epsilon or 0.0)
+    policy = "random" if options.policy == "random" else load_policy(options, options.policy)
     return policy, options.env, options.episodes, options.seed, options.max_steps
 
 

@@ -23,6 +23,9 @@ IN_EVERY_RUN = {"bc", "cql", "dt", "idql", "iql", "online_dqn", "pcl", "td3_bc"}
 # Values that suit so small a task, for the settings that an algorithm has.
 QUICK = SMALL | {"target_rate": 0.05, "target_period": 20, "heads": 8, "quantiles": 8, "epsilon_steps": 400}
 QUICK |= {"width": 16, "context": 2}
+QUICK |= {"model_members": 3, "model_hidden_sizes": (32, 32), "model_steps": 600, "rollouts": 64, "horizon": 2}
+QUICK |= {"memory_size": 8}
+QUICK |= {"experience_per_update": 1, "round_steps": 8, "discriminator_sizes": (32, 32), "discriminator_updates": 2}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,6 +70,8 @@ class Case:
     def train(self, steps, **options):
         options = {"env": self.env if self.sampling.uses(FRESH) else None, "eval_every": steps} | options
         options |= {"config": self.settings, "round_updates": ROUND, "episodes": 1, "progress": False}
+        if self.sampling.collection.expert_share:
+            options["expert"] = lambda observation: 1 if self.kind == "discrete" else 90
         return offrl.train(self.name, self.data, steps, **options)
 
 
@@ -159,7 +164,7 @@ def test_resuming_is_exact(case, tmp_path):
     assert_same(offrl.load_run(tmp_path).states, resumed.states)
 
 
-@pytest.mark.parametrize("case", cases(lambda case: hasattr(case.algorithm.Config, "critics")))
+@pytest.mark.parametrize("case", cases(lambda case: hasattr(case.algorithm.Config, "critics") and not case.algorithm.reward))
 def test_finetuning_keeps_what_was_learned(case):
     tuned = offrl.finetune(case.learned, steps=ROUND, env=case.env, round_updates=ROUND, episodes=1, progress=False)
     assert [len(replay) for replay in tuned.replays] == [ROUND] * 3
