@@ -1,0 +1,1 @@
+"""Off-policy evaluation, and policy gradients that rest on it."""

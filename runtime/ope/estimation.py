@@ -1,0 +1,230 @@
+"""`offrl.estimate`: checks the request, and turns what estimators find into estimates that say how far they hold."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from flax import struct
+
+from offrl.algos.config import POSITIVE, static, with_settings
+from offrl.algos.ope import intervals, propensities
+from offrl.algos.ope.fitted import Settings
+from offrl.data import Dataset
+from offrl.data.errors import OffrlError, unknown
+from offrl.data.sampling import Sampling
+from offrl.runtime.ope.estimators import ESTIMATORS, Estimators
+from offrl.runtime.ope.parts import Finding
+from offrl.runtime.ope.question import INTERVAL_STREAM, Question
+from offrl.runtime.ope.result import ASSUMPTION, Estimate
+from offrl.runtime.ope.targets import Trained, target_of, with_their_actions
+from offrl.runtime.sources import check_data
+
+# Of the policy's mass on actions that the log lacks: worth a warning, too much to tell, and no overlap.
+SOME_UNLOGGED, MAX_UNLOGGED, ALL_UNLOGGED = 0.001, 0.2, 0.999
+ENDLESS = (-math.inf, math.inf)
+
+
+@struct.dataclass
+class Options:
+    discount: float = static(0.99, "of each later step", "[0, 1]")
+    interval: str = static("bootstrap", "how it is made", ("bootstrap", "student_t", "bernstein"))
+    confidence: float = static(0.95, "of the intervals", "(0, 1)")
+    min_ess: float = static(30.0, "under this effective sample size the log cannot tell", "[0, inf)")
+    bandwidth: float | None = static(None, "the kernel's deviation, as a share of half the actions' range", POSITIVE)
+    fit_propensities: bool = static(False, "even if some are logged")
+    seed: int = static(0, "of folds, fits, draws and resamples", "[0, 2147483647]")
+
+
+def estimate(
+    policy: Any,
+    data: Dataset,
+    estimator: str | Sequence[str] = "dr",
+    discount: float = 0.99,
+    *,
+    horizon: float | None = None,
+    interval: str = "bootstrap",
+    confidence: float = 0.95,
+    min_ess: float = 30.0,
+    bandwidth: float | None = None,
+    fit_propensities: bool = False,
+    dynamics: Any = None,
+    config: Mapping[str, Any] | None = None,
+    seed: int = 0,
+) -> Any:
+    """Estimates a policy's value from a log. Lists of policies or estimators give lists, by policy and then by name.
+
+    Args:
+        policy: a trained policy, in its acting mode; or a function from a batch of raw observations to the
+            probabilities of the log's actions, or to continuous actions.
+        data: episodes that the policy was not trained on.
+        estimator: is, wis, pdis, wpdis, dr, wdr, magic, fqe, model, mis, dual_dice, gen_dice or best_dice.
+        horizon: the steps to cover; by default all that the log does. With `math.inf`, models reach past timeouts.
+        interval: "bootstrap", "student_t", or "bernstein", which is wide but holds for any weights.
+        min_ess: under this effective sample size, the answer is "cannot tell".
+        bandwidth: evaluates a continuous policy under Gaussian noise, this share of half the actions' range.
+        fit_propensities: models the behaviour even if the log has propensities.
+        dynamics: a model from `offrl.fit_dynamics`, or its folder, for the estimator `model`.
+        config: settings of the fitted parts, such as `steps`, `folds`, `hidden_sizes` and `max_states`.
+    """
+    many_policies, many_names = (isinstance(each, list | tuple) for each in (policy, estimator))
+    evaluation = Evaluation(
+        policy if many_policies else [policy],
+        data,
+        horizon,
+        dynamics,
+        config,
+        discount=discount,
+        interval=interval,
+        confidence=confidence,
+        min_ess=min_ess,
+        bandwidth=bandwidth,
+        fit_propensities=fit_propensities,
+        seed=seed,
+    )
+    names: Any = estimator if many_names else [estimator]
+    if not names:
+        raise OffrlError(f"The list of estimators is empty; choose from: {', '.join(ESTIMATORS)}.")
+    for name in names:
+        evaluation.check(name)
+    found = [list(own) if many_names else own[0] for own in zip(*map(evaluation.estimates, names), strict=True)]
+    return found if many_policies else found[0]
+
+
+class Evaluation:
+    """Policies on one log. Its estimates share their horizon, folds and fitted parts. `options` are the `Options`."""
+
+    def __init__(
+        self,
+        policies: Sequence[Any],
+        data: Dataset,
+        horizon: float | None = None,
+        dynamics: Any = None,
+        config: Mapping[str, Any] | None = None,
+        **options: Any,
+    ):
+        if not isinstance(data, Dataset):
+            raise OffrlError(f"data must be a Dataset, not {type(data).__name__}; open it with offrl.load first.")
+        if not policies:
+            raise OffrlError("The list of policies is empty; give at least one.")
+        if config is not None and not hasattr(config, "items"):
+            raise OffrlError(f"config must be a dict of settings, like {{'steps': 5000}}, not {config!r}.")
+        self.options, settings = with_settings(Options(), options), with_settings(Settings(), config or {})
+        if self.options.bandwidth is not None and data.action_space.kind == "discrete":
+            raise OffrlError("A bandwidth is for continuous actions, and this log's are discrete; drop it.")
+        check_data("An estimate", Sampling("episodes"), data, 1)
+        data = with_their_actions(data, policies)
+        self.question = Question(data, self.options.discount, horizon, settings, self.options.seed)
+        self._targets = [target_of(policy, self.question, self.options.bandwidth) for policy in policies]
+        self._estimators = Estimators(self._targets, self.options.fit_propensities, dynamics)
+
+    def check(self, name: str) -> None:
+        """Refuses an estimator that cannot serve this request, before anything is fitted."""
+        if not isinstance(name, str) or name not in ESTIMATORS:
+            raise unknown("estimator", name, ESTIMATORS)
+        if self.options.interval == "bernstein" and ESTIMATORS[name].modelled:
+            raise OffrlError(f"The bernstein interval bounds weighted returns, which {name} is not; use bootstrap.")
+        self._estimators.check(name)
+
+    def estimates(self, name: str) -> list[Estimate]:
+        """One for each policy."""
+        self.check(name)
+        return [self._judge(name, index, found) for index, found in enumerate(self._estimators.findings(name))]
+
+    @functools.cached_property
+    def _trained_on(self) -> list[bool]:
+        blueprints = [each.policy.actor.blueprint if isinstance(each, Trained) else None for each in self._targets]
+        return [blueprint is not None and blueprint.was_trained_on(self.question.data) for blueprint in blueprints]
+
+    def _judge(self, name: str, index: int, found: Finding) -> Estimate:
+        question, options, kind, estimators = self.question, self.options, ESTIMATORS[name], self._estimators
+        fitted = estimators.uses_propensities(name) and estimators.fits_propensities
+        unlogged = estimators.parts.unlogged_shares[index] if kind.modelled else None
+        if found.ess == 0 if unlogged is None else unlogged > ALL_UNLOGGED:
+            doubts = ("no overlap: no logged episode follows the policy", *found.doubts)
+            found = Finding(np.full(len(found.scores), np.nan), 0.0, doubts)
+        else:
+            found = found._replace(doubts=(*found.doubts, *self._doubts(found, unlogged)))
+        (low, high), differences = (ENDLESS, ENDLESS) if found.doubts else self._intervals(index, found)
+        with np.errstate(invalid="ignore", over="ignore"):
+            value = float(found.scores.mean())
+        behaviour_value = float(question.returns.mean()) if question.reaches_horizon else math.nan
+        made = Estimate(
+            estimator=name,
+            value=value,
+            low=low,
+            high=high,
+            ess=float(found.ess),
+            behaviour_value=behaviour_value,
+            difference=value - behaviour_value,
+            difference_low=differences[0],
+            difference_high=differences[1],
+            horizon=int(question.horizon) if math.isfinite(question.horizon) else None,
+            discount=question.discount,
+            episodes=len(question.episodes),
+            interval=options.interval,
+            confidence=options.confidence,
+            bandwidth=options.bandwidth,
+            propensities="fitted" if fitted else "logged" if estimators.uses_propensities(name) else None,
+            calibration=estimators.parts.behaviour.calibration if fitted else (),
+            unlogged_share=unlogged,
+            trained_on=self._trained_on[index],
+            # The errors of a doubly robust estimator's two models count only as their product.
+            omits_model_error=kind.modelled or (fitted and (not kind.doubly_robust or options.interval == "bernstein")),
+            cannot_tell=found.doubts,
+            warnings=(),
+            scores=found.scores,
+        )
+        return dataclasses.replace(made, warnings=(*_warnings(made), *question.notes()))
+
+    def _doubts(self, found: Finding, unlogged: float | None) -> Iterator[str]:
+        floor = max(self.options.min_ess, 2)
+        if not np.isfinite(found.scores).all():
+            yield "the weights overflowed, or a fit diverged"
+        elif round(found.ess, 6) < floor:
+            yield f"the effective sample is {found.ess:.3g} episodes, under the floor of {floor:g}"
+        if unlogged is not None and unlogged > MAX_UNLOGGED:
+            yield f"{unlogged:.0%} of the policy's actions are ones that the log lacks in their states"
+
+    def _intervals(self, index: int, found: Finding) -> tuple[intervals.Interval, intervals.Interval]:
+        """Of the value, and of its difference from the behaviour's."""
+        returns, confidence, value = self.question.returns, self.options.confidence, float(found.scores.mean())
+
+        def around(scores: np.ndarray) -> intervals.Interval:
+            if self.options.interval == "student_t":
+                return intervals.student_t(scores, confidence)
+            low, high = intervals.bootstrap(scores, confidence, self.question.rng(INTERVAL_STREAM))
+            down, up = intervals.least_margins(value, found.least_error, returns, found.ess, confidence)
+            return min(low, float(scores.mean()) - down), max(high, float(scores.mean()) + up)
+
+        if self.options.interval != "bernstein":
+            return around(found.scores), around(found.scores - returns) if self.question.reaches_horizon else ENDLESS
+        weights = np.exp(np.minimum(self._estimators.weights(index).at(math.inf).logs, 300))
+
+        def bounds(weights: np.ndarray, value: float, confidence: float) -> intervals.Interval:
+            low, high = intervals.bernstein(weights, returns, confidence)
+            return min(low, value), max(high, value)
+
+        low, high = bounds(weights, value, (1 + confidence) / 2)
+        logged_low, logged_high = bounds(np.ones(len(returns)), float(returns.mean()), (1 + confidence) / 2)
+        return bounds(weights, value, confidence), (low - logged_high, high - logged_low)
+
+
+def _warnings(made: Estimate) -> Iterator[str]:
+    for doubt in made.cannot_tell:
+        yield f"Cannot tell: {doubt}."
+    if made.trained_on:
+        yield "The policy was trained on episodes of this log, so the estimate is too hopeful; use held-out ones."
+    if made.propensities == "fitted":
+        error = propensities.calibration_error(made.calibration)
+        yield f"It rests on a fitted behaviour model, whose chances are off by {error:.3f} on held-out episodes."
+    if made.omits_model_error:
+        yield "The interval leaves out model error, so it decides nothing alone."
+    if made.unlogged_share is not None and SOME_UNLOGGED < made.unlogged_share <= MAX_UNLOGGED:
+        yield f"{made.unlogged_share:.1%} of the policy's actions are ones that the log lacks in their states."
+    if made.bandwidth is not None:
+        yield f"It is of the policy under Gaussian noise of {made.bandwidth:g} times half the actions' range."
+    if made.propensities != "logged":
+        yield ASSUMPTION

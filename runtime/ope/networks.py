@@ -1,0 +1,218 @@
+"""Fits the estimators' networks: every policy on every fold, as one population in the runtime's compiled round."""
+
+import functools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from types import ModuleType
+from typing import Any
+
+import jax
+import numpy as np
+
+from offrl.algos.config import settings_of
+from offrl.algos.interface import Algorithm
+from offrl.algos.ope import behaviour, dice, fitted, fqe, mis, propensities, weighting
+from offrl.data import Spec
+from offrl.data.actions import ContinuousActions
+from offrl.data.codec import Codec
+from offrl.data.errors import OffrlError
+from offrl.data.table import Table
+from offrl.runtime import rounds
+from offrl.runtime.layout import Layout
+from offrl.runtime.ope.parts import CALIBRATION_EVENTS, Behaviour, Finding
+from offrl.runtime.ope.targets import Target, in_chunks
+
+ROUND = 100
+# A value takes some updates to travel one step back.
+UPDATES_PER_STEP, UPDATES = 50, (1000, 20_000)
+# A behaviour model that learns its log by heart gives held-out actions no chance.
+BEHAVIOUR_EPOCHS, BEHAVIOUR_UPDATES = 10, (300, 3000)
+DRAWS = 4
+POPULATION_CELLS = 2**27  # of the policies' columns; more policies make a second population
+OUT_OF_BOUNDS = 0.05  # of the actions' range
+
+Member = tuple[Any, Any]  # its state and its config
+
+
+class Networks:
+    def __init__(self, targets: Sequence[Target]):
+        self._targets, self._question = targets, targets[0].question
+        question, data = self._question, self._question.data
+        if len(question.episodes) < 2:
+            raise OffrlError("Networks are fitted on some episodes and read on others; give a log of two or more.")
+        self._fold_count = min(question.settings.folds, len(question.episodes))
+        self._folds = question.folds(self._fold_count)
+        self._steps_left = question.horizon - question.episodes.times
+        self._leaving = 1 - question.discount * (~data.terminals[question.rows] & (self._steps_left > 1))
+        self._draws = DRAWS if any(target.samples or target.bandwidth for target in targets) else 1
+        self._codec = Codec.fit(data, frame_stack=max(target.frame_stack for target in targets))[0]
+
+    @functools.cached_property
+    def behaviour(self) -> Behaviour:
+        question, codec, (members, log) = self._question, self._codec, self._behaviours
+        log_probs = self._held_out(behaviour.predict, members, log)
+        log_probs = codec.decode_log_density(log_probs, codec.encode_actions(question.actions))
+        sample = question.sample(CALIBRATION_EVENTS // (codec.actions.size * len(behaviour.LEVELS)))
+        chances, happened = np.moveaxis(self._held_out(behaviour.forecasts, members, log, sample), -1, 0)
+        return Behaviour(np.asarray(log_probs, np.float64), propensities.calibration(chances, happened))
+
+    @functools.cached_property
+    def values(self) -> list[np.ndarray]:
+        """They are learned in units of a typical logged return, whatever the horizon."""
+        question = self._question
+        unit = max(np.sqrt(np.square(question.returns).mean()), np.sqrt(np.square(question.rewards).mean())) or 1.0
+        return [unit * values.T for values in self._for_each_policy(fqe, self._config(fitted.Config, unit), unit)]
+
+    @functools.cached_property
+    def unlogged_shares(self) -> list[float]:
+        """At the logged states, by the behaviour model."""
+        shares, space = [], self._codec.actions
+        for target in self._targets:
+            choices = target.choices(self._draws)
+            log = self._log(policy=self._encoded(choices)[:, None])
+            masses = self._held_out(behaviour.unlogged_mass, self._behaviours[0], log)
+            if isinstance(space, ContinuousActions):
+                (low, high), slack = space.bounds, OUT_OF_BOUNDS * np.subtract(space.high, space.low)
+                masses = np.maximum(masses, ((choices < low - slack) | (choices > high + slack)).any(-1).mean(-1))
+            shares.append(float(masses.mean()))
+        return shares
+
+    def fqe(self) -> list[Finding]:
+        episodes = self._question.episodes
+        return [Finding(values[episodes.starts], len(episodes)) for _, values in self.values]
+
+    def mis(self, log_ratios: Sequence[np.ndarray]) -> list[Finding]:
+        return self._marginalised(self._for_each_policy(mis, self._config(fitted.Config), log_ratios=log_ratios))
+
+    def dice(self, preset: str) -> list[Finding]:
+        unit = np.sqrt(np.square(self._question.rewards).mean()) or 1.0
+        config = self._config(dice.Config).replace(**dice.PRESETS[preset])
+        return self._marginalised(self._for_each_policy(dice, config, unit))
+
+    def _marginalised(self, all_ratios: Iterator[np.ndarray]) -> list[Finding]:
+        episodes, rewards = self._question.episodes, self._question.rewards
+        return [
+            Finding(
+                weighting.marginalised(episodes, ratios, rewards, self._leaving),
+                weighting.effective_size(episodes.sums(ratios)),
+            )
+            for ratios in all_ratios
+        ]
+
+    @functools.cached_property
+    def _behaviours(self) -> tuple[list[Member], Table]:
+        config, log = self._config(fitted.Config), self._log()
+        updates = BEHAVIOUR_EPOCHS * len(self._folds) / config.batch_size
+        config = config.replace(steps=float(np.clip(updates, *BEHAVIOUR_UPDATES)))
+        return self._fit(behaviour, config, 1, log, np.ones(len(self._folds), bool)), log
+
+    def _config(self, config: Any, unit: float = 1.0) -> Any:
+        question, settings = self._question, self._question.settings
+        reach = question.episodes.longest if question.reaches_horizon else math.inf
+        reach = min(reach, 2 / (1 - question.discount)) if question.discount < 1 else reach
+        return config(
+            **settings_of(settings) | {"steps": settings.steps or float(np.clip(UPDATES_PER_STEP * reach, *UPDATES))},
+            discount=question.discount,
+            horizon=question.horizon,
+            leaving=float(self._leaving.mean()),
+            lowest_reward=float(question.rewards.min() / unit),
+            highest_reward=float(question.rewards.max() / unit),
+        )
+
+    def _for_each_policy(
+        self, module: ModuleType, config: Any, unit: float = 1.0, log_ratios: Sequence[np.ndarray] = ()
+    ) -> Iterator[np.ndarray]:
+        """Fits `module` on rewards in this `unit`, and yields its held-out predictions."""
+        question, count = self._question, self._fold_count
+        usable = (question.successors != question.rows) | question.data.terminals[question.rows]
+        size = max(1, POPULATION_CELLS // (2 * len(question.data) * self._draws * self._codec.actions.size))
+        for first in range(0, len(self._targets), size):
+            targets = self._targets[first : first + size]
+            if log_ratios:
+                columns = {"log_ratios": np.stack(log_ratios[first : first + size], 1)}
+            else:
+                columns = {
+                    name: np.stack([self._encoded(target.choices(self._draws, following)) for target in targets], 1)
+                    for name, following in (("policy", False), ("next_policy", True))
+                }
+            log = self._log(unit, **columns)
+            members = self._fit(module, config, len(targets), log, usable | (self._steps_left == 1))
+            for start in range(0, len(members), count):
+                yield self._held_out(module.predict, members[start : start + count], log)
+
+    def _encoded(self, choices: np.ndarray) -> np.ndarray:
+        return np.asarray(self._codec.encode_actions(choices))
+
+    def _log(self, unit: float = 1.0, **columns: np.ndarray) -> Table:
+        data, extras = self._question.data, {}
+        for name, column in {"folds": self._folds, "steps_left": self._steps_left, **columns}.items():
+            extras[name] = np.zeros((len(data), *column.shape[1:]), np.float32)
+            extras[name][self._question.rows] = column
+        codec = self._codec.replace(reward_factor=np.float32(1 / unit))
+        return jax.device_put(Table.from_dataset(data, codec).replace(extras=extras))
+
+    def _fit(self, module: ModuleType, config: Any, policies: int, log: Table, usable: np.ndarray) -> list[Member]:
+        """Folds vary fastest. Policies share each fold's seed, so that their differences are less noisy."""
+        question, algorithm = self._question, _algorithm(module)
+        if not usable.any():
+            raise OffrlError("No step terminates or is followed by another; mark one-step decisions as terminal.")
+        count = math.ceil(config.steps / ROUND)
+        config = config.replace(steps=float(count * ROUND))
+        configs = [
+            config.replace(policy=each, fold=fold) for each in range(policies) for fold in range(self._fold_count)
+        ]
+        configs = jax.tree.map(lambda value: np.asarray(value, np.int32 if type(value) is int else np.float32), configs)
+        seeds = [np.uint32(question.seed) + each.fold.astype(np.uint32) for each in configs]
+        spec = Spec(self._codec.spec(question.data).observation_shape, self._codec.actions.size, self._codec.discrete)
+        slots = [
+            rounds.Slots(_init(module.init, seed, spec, each), {}, np.int32(rounds.RUNNING))
+            for seed, each in zip(seeds, configs, strict=True)
+        ]
+
+        def drawing_from(steps: np.ndarray) -> Table:
+            rows = question.rows[steps].astype(np.int32)
+            return log.replace(candidates=np.resize(rows, log.capacity), candidate_count=np.int32(len(rows)))
+
+        layout = Layout.of(len(configs))
+        shared = layout.share(rounds.Shared(drawing_from(usable), {}, drawing_from(question.episodes.starts)))
+        placed, fixed = layout.place(slots), (layout.place(configs), layout.place(seeds), shared)
+        run = rounds.compile_round(algorithm, "", algorithm.sampling(config), config.batch_size, ROUND, layout)
+        for number in range(count):
+            placed = jax.block_until_ready(run(placed, *fixed, np.int32(number * ROUND))[0])
+        # A member that diverged must not answer from the state before it did.
+        return [
+            (
+                slot.states if slot.stopped_at == rounds.RUNNING else jax.tree.map(lambda x: x * np.nan, slot.states),
+                each,
+            )
+            for slot, each in zip(layout.fetch(placed), configs, strict=True)
+        ]
+
+    def _held_out(
+        self, predict: Callable[..., Any], members: Sequence[Member], log: Table, steps: np.ndarray | None = None
+    ) -> np.ndarray:
+        """For each step, the prediction of the member that did not see its episode."""
+        steps = np.arange(len(self._folds)) if steps is None else steps
+        steps = steps[order := np.argsort(self._folds[steps], kind="stable")]
+        predictions = [
+            in_chunks(functools.partial(_predict, predict, *member, log), self._question.rows[own], self._question.data)
+            for fold, member in enumerate(members)
+            if (own := steps[self._folds[steps] == fold]).size
+        ]
+        return np.concatenate(predictions, dtype=np.float64)[np.argsort(order)]
+
+
+@functools.cache
+def _algorithm(module: ModuleType) -> Algorithm:
+    hooks = {name: getattr(module, name) for name in ("init", "update", "sampling") if hasattr(module, name)}
+    return Algorithm(module.__name__, module.Config, act=module.predict, **hooks)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 2))
+def _init(init: Callable[..., Any], seed: Any, spec: Spec, config: Any) -> Any:
+    return init(rounds.key_for(seed, rounds.INIT_STREAM), spec, config)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _predict(predict: Callable[..., Any], state: Any, config: Any, log: Table, rows: Any) -> Any:
+    return predict(state, log.read(rows), config)

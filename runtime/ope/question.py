@@ -1,0 +1,120 @@
+"""What is asked of a log: which of its steps count, over which horizon, and in which folds."""
+
+import functools
+import math
+import numbers
+from typing import Any
+
+import numpy as np
+
+from offrl.algos.ope import tabular
+from offrl.algos.ope.fitted import Settings
+from offrl.algos.ope.weighting import Episodes
+from offrl.data import Dataset
+from offrl.data.actions import DiscreteActions
+from offrl.data.arguments import whole_number
+from offrl.data.errors import OffrlError
+from offrl.data.fields import describe_fields
+from offrl.runtime.fingerprints import hash_rows
+
+# One episode in this many may be left out, so that a log's unfinished tail does not set the horizon.
+SPARE_EVERY, MIN_EPISODES_TO_SPARE = 100, 10
+# Observations that are not declared as states count as few if each has this many steps, or there are so few in all.
+STEPS_PER_STATE, ALWAYS_FEW = 5, 100
+MAX_PAIRS = 2**24
+FOLD_STREAM, DRAW_STREAM, INTERVAL_STREAM, SAMPLE_STREAM = range(4)
+
+
+class Question:
+    """Arrays have an entry for each of `rows`, the log's steps that lie within the horizon."""
+
+    def __init__(self, data: Dataset, discount: float, horizon: float | None, settings: Settings, seed: int):
+        assert data.rewards is not None
+        self.data, self.discount, self.settings, self.seed = data, discount, settings, seed
+        whole = Episodes(data.episode_lengths)
+        # Nothing follows a terminal, even where the log goes on.
+        lengths = whole.sums(whole.running_sums(data.terminals) == data.terminals).astype(int)
+        cut = ~data.terminals[whole.starts + lengths - 1]
+        self.horizon = _horizon(horizon, lengths, cut)
+        self.reaches_horizon = horizon != math.inf or not cut.any()
+        kept = ~(cut & (lengths < self.horizon) & self.reaches_horizon)
+        self.left_out, self.cut = int((~kept).sum()), int((kept & (cut | (lengths > self.horizon))).sum())
+
+        self.episodes = Episodes(np.minimum(lengths[kept], self.horizon).astype(int))
+        self.rows = whole.starts[kept].repeat(self.episodes.lengths) + self.episodes.times
+        self.rewards = data.rewards[self.rows].astype(np.float64)
+        self.discounted_rewards = discount**self.episodes.times * self.rewards
+        self.returns = self.episodes.sums(self.discounted_rewards)
+
+    def rng(self, stream: int) -> np.random.Generator:
+        return np.random.default_rng([self.seed, stream])
+
+    def folds(self, count: int) -> np.ndarray:
+        """Each step's fold, which is that of its whole episode."""
+        return (self.rng(FOLD_STREAM).permutation(len(self.episodes)) % count).repeat(self.episodes.lengths)
+
+    def sample(self, count: int) -> np.ndarray:
+        """Up to `count` of the steps, at random."""
+        return self.rng(SAMPLE_STREAM).choice(len(self.rows), min(max(count, 1), len(self.rows)), replace=False)
+
+    @functools.cached_property
+    def successors(self) -> np.ndarray:
+        """Rows of the store. A step that ends its episode, or whose successor is unknown, points at itself."""
+        return np.where(self.data.terminals[self.rows], self.rows, self.data.store.successors_or_self[self.rows])
+
+    @functools.cached_property
+    def actions(self) -> np.ndarray:
+        """As indices, or as flat rows."""
+        space, actions = self.data.action_space, self.data.actions[self.rows]
+        return space.indices(actions) if isinstance(space, DiscreteActions) else actions.reshape(len(actions), -1)
+
+    @functools.cached_property
+    def table(self) -> tabular.Steps | None:
+        """The steps by their states' numbers, if states are few. An observation under another mask is another state."""
+        data, store, fields = self.data, self.data.store, describe_fields(self.data)
+        if not isinstance(data.action_space, DiscreteActions) or any(field.kind == "image" for field in fields):
+            return None
+        hashes = hash_rows([*store.parts.values(), *([] if store.masks is None else [store.masks])])
+        apart = self.successors[self.successors != np.roll(self.rows, -1)]
+        distinct = np.unique(hashes[np.concatenate([self.rows, apart])], return_counts=True)[0]
+        declared = all(field.kind == "category" for field in fields)
+        repeating = math.inf if declared else max(ALWAYS_FEW, len(self.rows) / STEPS_PER_STATE)
+        if len(distinct) > min(repeating, self.settings.max_states, MAX_PAIRS / data.action_space.size):
+            return None
+        states, next_states = (np.searchsorted(distinct, hashes[rows]) for rows in (self.rows, self.successors))
+        next_states[self.successors == self.rows] = tabular.UNKNOWN
+        next_states[data.terminals[self.rows]] = tabular.ENDED
+        columns = states, self.actions, self.rewards, next_states
+        return tabular.Steps(len(distinct), *columns, self.episodes, self.discount, self.horizon)
+
+    def notes(self) -> list[str]:
+        notes = []
+        if self.left_out:
+            notes.append(f"Episodes that were cut before the horizon are left out: {self.left_out:,}.")
+        if not self.reaches_horizon:
+            notes.append("It reaches past the log's timeouts, so the behaviour's value over that horizon is unknown.")
+        elif self.cut:
+            notes.append(
+                f"It covers only the first {self.horizon:,.0f} steps, at which {self.cut:,} of "
+                f"{len(self.episodes):,} logged episodes are cut."
+            )
+        return notes
+
+
+def _horizon(asked: Any, lengths: np.ndarray, cut: np.ndarray) -> float:
+    """By default the longest that the log covers: infinite if its episodes terminate."""
+    spare = math.ceil(len(lengths) / SPARE_EVERY) if len(lengths) >= MIN_EPISODES_TO_SPARE else 0
+    cuts = np.sort(lengths[cut])
+    # Those cut at a time limit are the longest of all, and leaving them out would bias the rest.
+    limits = cuts[(np.arange(len(cuts)) >= spare) | (cuts == lengths.max())]
+    covered = float(limits[0]) if limits.size else math.inf
+    if asked is None:
+        return covered
+    if isinstance(asked, numbers.Real) and asked == math.inf:
+        return math.inf
+    if whole_number("horizon", asked) > covered:
+        raise OffrlError(
+            f"The log's episodes are cut after {covered:,.0f} steps, before a horizon of {asked:,.0f}; ask for no more "
+            "than that, or for inf with an estimator that fits a model, such as fqe."
+        )
+    return float(asked)

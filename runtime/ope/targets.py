@@ -1,0 +1,239 @@
+"""The policies under evaluation, trained ones or plain functions, asked about a log's steps."""
+
+import abc
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from offrl.data import Dataset
+from offrl.data.actions import MAX_ACTIONS, ContinuousActions, DiscreteActions
+from offrl.data.errors import OffrlError
+from offrl.runtime.actor import Memory, Seen
+from offrl.runtime.fit import check_log
+from offrl.runtime.ope.question import DRAW_STREAM, Question
+from offrl.runtime.policy import Policy
+
+CHUNK_CELLS, CHUNK_ROWS = 2**22, (64, 8192)
+SUM_TOLERANCE = 1e-3
+
+
+def in_chunks(function: Callable[[np.ndarray], Any], rows: np.ndarray, data: Dataset) -> np.ndarray:
+    """`function` of all rows. Chunks are padded to a power of two, so that few shapes compile."""
+    cells = sum(part[0].size for part in data.store.parts.values()) + data.action_space.size
+    size = 2 ** int(np.ceil(np.log2(np.clip(min(CHUNK_CELLS / cells, len(rows)), *CHUNK_ROWS))))
+    chunks = np.pad(rows, (0, -len(rows) % size), "edge").reshape(-1, size)
+    return np.concatenate([function(chunk) for chunk in chunks])[: len(rows)]
+
+
+class Target(abc.ABC):
+    """Discrete actions are the log's indices. With a `bandwidth`, continuous ones get the kernel's noise."""
+
+    name = "a function"
+    frame_stack = 1
+    remembers = False  # its actions depend on its own earlier ones
+    samples = False
+    has_density = False
+
+    def __init__(self, question: Question, bandwidth: float | None):
+        self.question, self.bandwidth, self.space = question, bandwidth, question.data.action_space
+
+    def initial_memory(self, rows: int) -> Memory:
+        return Memory({}, ())
+
+    @abc.abstractmethod
+    def _act(self, memory: Memory, seen: Seen, rng: np.random.Generator) -> tuple[np.ndarray, Memory]: ...
+
+    @abc.abstractmethod
+    def _probabilities(self, memory: Memory, seen: Seen) -> np.ndarray: ...
+
+    def _log_probs(self, memory: Memory, seen: Seen, steps: np.ndarray) -> np.ndarray:
+        with np.errstate(divide="ignore"):
+            return np.log(self._probabilities(memory, seen)[np.arange(len(steps)), self.question.actions[steps]])
+
+    def act(self, memory: Memory, seen: Seen, rng: np.random.Generator) -> tuple[np.ndarray, Memory]:
+        actions, memory = self._act(memory, seen, rng)
+        if self.bandwidth is not None:
+            moving, kernel = self._kernel(actions)
+            actions[:, moving] = kernel.rvs(size=actions[:, moving].shape, random_state=rng)
+        return actions, memory
+
+    def choices(self, draws: int, following: bool = False) -> np.ndarray:
+        """At each step, or after it: the probabilities of all actions, or so many `draws` of a continuous one."""
+        rng = self.question.rng(DRAW_STREAM)
+
+        def ask(steps: np.ndarray) -> np.ndarray:
+            situation = self.situation(steps, following)
+            if isinstance(self.space, DiscreteActions):
+                return self._probabilities(*situation).astype(np.float32)
+            return np.stack([self.act(*situation, rng)[0] for _ in range(draws)], 1)
+
+        return in_chunks(ask, np.arange(len(self.question.rows)), self.question.data)
+
+    @functools.cached_property
+    def log_probs(self) -> np.ndarray:
+        """Of the logged actions. Where states are few, each pair is asked about once."""
+        question, rng = self.question, self.question.rng(DRAW_STREAM)
+
+        def ask(steps: np.ndarray) -> np.ndarray:
+            situation, actions = self.situation(steps), question.actions[steps]
+            if self.bandwidth is None or not isinstance(self.space, ContinuousActions):
+                return self._log_probs(*situation, steps)
+            (moving, kernel), (low, high) = self._kernel(self._act(*situation, rng)[0]), self.space.bounds
+            # On a bound a propensity is a point's mass, and the kernel has none.
+            inside = ((actions > low) & (actions < high))[:, moving].all(1)
+            return np.where(inside, kernel.logpdf(actions[:, moving]).sum(1), -np.inf)
+
+        if self.frame_stack > 1 or question.table is None:
+            return in_chunks(ask, np.arange(len(question.rows)), question.data).astype(np.float64)
+        firsts, pairs = question.table.pairs
+        return in_chunks(ask, firsts, question.data).astype(np.float64)[pairs]
+
+    def situation(self, steps: np.ndarray, following: bool = False) -> tuple[Memory, Seen]:
+        """What the policy would be given at these steps, or after them."""
+        question, store, times = self.question, self.question.data.store, self.question.episodes.times[steps]
+        rows = (question.successors if following else question.rows)[steps]
+        earlier = question.rows[steps, None] + np.maximum(
+            np.arange(1 - self.frame_stack, 0) + following, -times[:, None]
+        )
+        frames = {name: part[earlier] for name, part in self._parts.items() if self.frame_stack > 1}
+        seen = Seen(
+            {name: part[rows] for name, part in self._parts.items()},
+            question.rewards[steps - 1 + following].astype(np.float32),
+            None if store.masks is None else store.masks[rows],
+            times + following == 0,
+        )
+        return Memory(frames, self.initial_memory(len(steps)).carry), seen
+
+    @property
+    def _parts(self) -> dict[str, np.ndarray]:
+        return self.question.data.store.parts
+
+    def _kernel(self, centres: np.ndarray) -> tuple[np.ndarray, Any]:
+        """The dimensions that can move, and a Gaussian on them that is truncated to the log's bounds."""
+        from scipy import stats
+
+        assert isinstance(self.space, ContinuousActions)
+        moving = np.greater(self.space.high, self.space.low)
+        low, high = (bound[moving].astype(np.float64) for bound in self.space.bounds)
+        centres, scale = centres[:, moving].clip(low, high), self.bandwidth * (high - low) / 2
+        return moving, stats.truncnorm((low - centres) / scale, (high - centres) / scale, centres, scale)
+
+
+class Trained(Target):
+    def __init__(self, policy: Policy, question: Question, bandwidth: float | None):
+        super().__init__(question, bandwidth)
+        self.policy, self.name, self.samples = policy, policy.algorithm, policy.mode == "sample"
+        self._actor, self._codec = policy.actor, policy.actor.blueprint.codec
+        self.frame_stack, self.remembers = self._codec.frame_stack, bool(jax.tree.leaves(self.initial_memory(1).carry))
+        if isinstance(self.space, DiscreteActions):
+            self._indices = self.space.indices(np.array(self._codec.host_labels(np.arange(self._codec.actions.size))))
+        elif self.samples and not self.remembers:
+            situation = self.situation(np.zeros(1, int))
+            self.has_density = self._actor.step(*situation, np.zeros(2, np.uint32), True, 0.0, True)[1] is not None
+
+    def initial_memory(self, rows: int) -> Memory:
+        return self._actor.initial_memory(rows)
+
+    @property
+    def _parts(self) -> dict[str, np.ndarray]:
+        return {field.name: self.question.data.store.parts[field.name] for field in self._codec.fields}
+
+    def _act(self, memory: Memory, seen: Seen, rng: np.random.Generator) -> tuple[np.ndarray, Memory]:
+        seed = rng.integers(2**32, size=2, dtype=np.uint32)
+        actions, _, memory = self._actor.step(memory, seen, seed, self.samples, self.policy.epsilon, False)
+        return self._indices[actions] if self._codec.discrete else actions, memory
+
+    def _probabilities(self, memory: Memory, seen: Seen) -> np.ndarray:
+        if self.samples:
+            own = np.exp(self._actor.log_probs(memory, seen), dtype=np.float64)
+        else:
+            best = self._actor.step(memory, seen, np.zeros(2, np.uint32), False, 0.0, False)[0]
+            allowed = np.ones((len(best), len(self._indices))) if seen.masks is None else seen.masks
+            own = self.policy.epsilon * allowed / allowed.sum(1, keepdims=True)
+            own[np.arange(len(best)), best] += 1 - self.policy.epsilon
+        probabilities = np.zeros((len(own), self.space.size))
+        probabilities[:, self._indices] = own
+        return probabilities
+
+    def _log_probs(self, memory: Memory, seen: Seen, steps: np.ndarray) -> np.ndarray:
+        if not self.samples:
+            return super()._log_probs(memory, seen, steps)
+        actions, own = (
+            self._codec.host_actions(self.question.data.actions[self.question.rows[steps]]),
+            self._codec.actions,
+        )
+        log_probs = self._actor.log_prob(memory, seen, actions)
+        return (
+            np.where(own.outside(actions).any(1), -np.inf, log_probs)
+            if isinstance(own, ContinuousActions)
+            else log_probs
+        )
+
+
+class Function(Target):
+    """From raw observations to probabilities, which a mask renormalises; or to continuous actions."""
+
+    def __init__(self, function: Callable[[Any], Any], question: Question, bandwidth: float | None):
+        super().__init__(question, bandwidth)
+        self._ask = functools.partial(_call, function, question.data)
+
+    def _act(self, memory: Memory, seen: Seen, rng: np.random.Generator) -> tuple[np.ndarray, Memory]:
+        if isinstance(self.space, DiscreteActions):
+            return rng.multinomial(1, self._probabilities(memory, seen)).argmax(1), memory
+        actions = self._ask(seen.parts)
+        if actions.size != len(seen.first) * self.space.size:
+            raise OffrlError(
+                f"The policy returned shape {actions.shape}; return an action ({self.space}) for each row."
+            )
+        return actions.reshape(len(seen.first), -1).astype(np.float32), memory
+
+    def _probabilities(self, memory: Memory, seen: Seen) -> np.ndarray:
+        given = self._ask(seen.parts)
+        if given.shape != (len(seen.first), self.space.size):
+            raise OffrlError(
+                f"The policy returned shape {given.shape} for {len(seen.first)} observations; return a row for each, "
+                f"with a probability for each of the log's actions ({self.space})."
+            )
+        if (given < 0).any() or (np.abs(given.sum(1) - 1) > SUM_TOLERANCE).any():
+            raise OffrlError("The policy returned rows that are not probabilities; make each non-negative, with sum 1.")
+        allowed = given if seen.masks is None else given * seen.masks
+        if not allowed.any(1).all():
+            raise OffrlError("In some state the policy chooses only actions that the mask forbids; give it a fallback.")
+        return allowed / allowed.sum(1, keepdims=True)
+
+
+def _call(function: Callable[[Any], Any], data: Dataset, parts: dict[str, np.ndarray]) -> np.ndarray:
+    parts = {name: part.astype(int) if name in data.categories else part.copy() for name, part in parts.items()}
+    answer = np.asarray(function(parts.get("", parts)))
+    if answer.dtype.kind not in "biuf" or not np.isfinite(answer).all():
+        raise OffrlError("The policy returned something other than finite numbers; mend the function.")
+    return answer.astype(np.float64)
+
+
+def with_their_actions(data: Dataset, policies: Sequence[Any]) -> Dataset:
+    """Checks that the policies fit the log, and adds the discrete actions that only they know."""
+    labels = list(getattr(data.action_space, "labels", ()))
+    for policy in policies:
+        if isinstance(policy, Policy):
+            check_log(data, policy.actor.blueprint.codec)
+            known = set(labels)
+            labels += [label for label in getattr(policy.action_space, "labels", ()) if label not in known]
+        elif not callable(policy):
+            raise OffrlError(
+                f"Expected a policy or a function of observations, not {type(policy).__name__}; open a saved policy "
+                "with offrl.load_policy."
+            )
+        elif labels and data.action_space.origin == "inferred" and data.store.masks is None:
+            # Numbered actions that were never logged still have a column.
+            width = _call(policy, data, {name: part[:1] for name, part in data.store.parts.items()}).size
+            labels = list(range(width)) if width <= MAX_ACTIONS and set(labels) < set(range(width)) else labels
+    grown = len(labels) > data.action_space.size
+    return dataclasses.replace(data, action_space=DiscreteActions(tuple(labels))) if grown else data
+
+
+def target_of(policy: Any, question: Question, bandwidth: float | None) -> Target:
+    return (Trained if isinstance(policy, Policy) else Function)(policy, question, bandwidth)
