@@ -1,4 +1,7 @@
-"""Replay buffers: tables that are written to, oldest rows first, in segments of shape (time, lanes)."""
+"""Replay buffers: tables that are written to, oldest rows first, in segments of shape (time, lanes).
+
+For the unit "steps" every column may have further axes, so that one row holds a whole sequence.
+"""
 
 from typing import Any
 
@@ -13,7 +16,7 @@ from offrl.data.table import Table
 
 def empty_buffer(segment: Batch, capacity: int, codec: Codec | None = None) -> Table:
     """A buffer for segments shaped like this one. With a codec they are raw; without, already encoded."""
-    time, lanes = segment.rewards.shape
+    time, lanes = segment.rewards.shape[:2]
     rows = max(capacity // lanes, time) * lanes
 
     def allocate(column: Any, copies: int = 1) -> Any:
@@ -25,8 +28,8 @@ def empty_buffer(segment: Batch, capacity: int, codec: Codec | None = None) -> T
         masks=allocate(segment.action_masks, 2),
         successors=jnp.arange(rows, 2 * rows),
         actions=allocate(segment.actions),
-        rewards=jnp.zeros(rows),
-        terminals=jnp.zeros(rows, bool),
+        rewards=jnp.zeros((rows, *segment.rewards.shape[2:])),
+        terminals=jnp.zeros((rows, *segment.terminals.shape[2:]), bool),
         positions=jnp.full(rows, -1, jnp.int32),
         extras=allocate(dict(segment.extras or {})),
         head=jnp.int32(0),
@@ -44,7 +47,7 @@ def add(buffer: Table, segment: Batch, unit: str, positions: Array | None = None
     `positions` counts each step from its episode's start; without it every lane starts afresh.
     Steps that are not `valid` are never sampled.
     """
-    time, lanes = segment.rewards.shape
+    time, lanes = segment.rewards.shape[:2]
     if positions is None:
         positions = jnp.broadcast_to(jnp.arange(time)[:, None], (time, lanes))
     if segment.valid is not None:

@@ -39,6 +39,7 @@ MIN_GAIN, PATIENCE = 0.01, 5
 LIMIT_PENALTY = 0.01
 # Endings are rare, so half of the classifier's batch is drawn from this many steps before one.
 NEAR_ENDING = 4
+CLASSIFIER_STEPS, CLASSIFIER_RATE = 20_000, 1e-2
 # On a CPU, vmapped members are slower than one after another.
 MEMBERS_AT_ONCE = {"cpu": 1}
 ACCELERATOR_MEMBERS_AT_ONCE = 50
@@ -104,10 +105,9 @@ def fit(
     elites = np.lexsort((errors, ranks))[: elite_count(config)].astype(np.int32)
     model = model._replace(members=members, errors=errors, elites=np.sort(elites))
     if model.learned.any():
-        inputs = model.classifier_inputs(steps.observations, steps.actions, steps.next_observations)
-        strata = [[Rows.where(part), Rows.where(part & near_ending)] for part in (usable & ~held_out, held_out)]
-        examples = inputs, jnp.asarray(_flags(steps, model)), jnp.asarray(near_ending)
-        model = model._replace(classifier=_fit_classifier(classifier_key, examples, *strata, config))
+        parts = usable & ~held_out, held_out
+        classifier = _best_classifier(classifier_key, model, steps, parts, near_ending, known[usable].all(), config)
+        model = model._replace(classifier=classifier)
     return jax.tree.map(jnp.asarray, model), held_out
 
 
@@ -135,7 +135,7 @@ def blank(spec: Spec, config: ModelConfig) -> Model:
         jnp.zeros(elite_count(config), jnp.int32),
         jnp.zeros(count),
         *(inputs, inputs + 1, outcomes, outcomes, outcomes, outcomes),
-        *(zeros(Classifier(len(learned)), len(inputs) + size), learned, jnp.array(False)),
+        *(zeros(Classifier(len(learned)), len(inputs) + size), learned),
         *(-unbounded, unbounded),
     )
 
@@ -188,7 +188,6 @@ def _with_statistics(
         low=outcomes.min(0),
         high=outcomes.max(0),
         learned=_flags(steps, model)[usable].any(0),
-        reads_successor=known[usable].all(),
     )
     return model, (np.hstack([rewards, changes]) - mean) / scale
 
@@ -240,10 +239,35 @@ def _fit_chunk(
     return descend(member, loss, error, descent_key, training.count, config)
 
 
+def _best_classifier(
+    key: Array,
+    model: Model,
+    steps: Batch,
+    parts: tuple[np.ndarray, np.ndarray],
+    near_ending: np.ndarray,
+    successors_known: bool,
+    config: ModelConfig,
+) -> Any:
+    """Most tasks end by s' alone, which is far easier to learn, so that is tried too. Some logs lack the last s'."""
+    inputs = model.classifier_inputs(steps.observations, steps.actions, steps.next_observations)
+    successor = np.arange(inputs.shape[-1]) >= len(model.input_mean)
+    examples = inputs, jnp.asarray(_flags(steps, model)), jnp.asarray(near_ending)
+    strata = [[Rows.where(part), Rows.where(part & near_ending)] for part in parts]
+    updates = min(4 * config.model_steps, CLASSIFIER_STEPS)
+    config = dataclasses.replace(config, model_steps=updates, model_learning_rate=CLASSIFIER_RATE)
+    choices = [successor, np.ones_like(successor)] if successors_known else [~successor]
+    return min((_fit_classifier(key, examples, read, *strata, config) for read in choices), key=lambda fit: fit[1])[0]
+
+
 @jax.jit
 def _fit_classifier(
-    key: Array, examples: tuple[Array, ...], training: list[Rows], held_out: list[Rows], config: ModelConfig
-) -> Any:
+    key: Array,
+    examples: tuple[Array, ...],
+    read: Array,
+    training: list[Rows],
+    held_out: list[Rows],
+    config: ModelConfig,
+) -> tuple[Any, Array]:
     inputs, flags, near_ending = examples
     init_key, check_key, descent_key = jax.random.split(key, 3)
 
@@ -254,7 +278,9 @@ def _fit_classifier(
         every, near = strata
         rows = jnp.where((jnp.arange(size) % 2) * near.count > 0, near.draw(key, size), every.draw(key, size))
         weights = 2 / (1 + near_ending[rows] * every.count / jnp.maximum(near.count, 1))
-        return (weights * optax.sigmoid_binary_cross_entropy(classifier(inputs[rows]), flags[rows]).sum(-1)).mean()
+        return (
+            weights * optax.sigmoid_binary_cross_entropy(classifier(read * inputs[rows]), flags[rows]).sum(-1)
+        ).mean()
 
     def error(classifier: Network) -> Array:
         # Held-out rows without an ending would favour a classifier that never predicts one.
@@ -262,7 +288,12 @@ def _fit_classifier(
         return loss(classifier, check_key, strata, 4 * CHECKED_ROWS)
 
     classifier = Network.create(Classifier(flags.shape[-1]), init_key, inputs[0])
-    return descend(classifier, loss, error, descent_key, training[0].count, config)[0]
+    # It never stops early: the edge of a rule sharpens only as the step size falls.
+    params, least = descend(
+        classifier, loss, error, descent_key, training[0].count, config, patience=config.model_steps
+    )
+    params["mlp"]["layer_0"]["kernel"] *= read[:, None]
+    return params, least
 
 
 def descend(
@@ -272,6 +303,7 @@ def descend(
     key: Array,
     rows: Array,
     config: ModelConfig,
+    patience: int = PATIENCE,
 ) -> tuple[Any, Array]:
     """The parameters with the least `error` after any epoch, and that error. It stops once the error stalls."""
     total = config.model_steps
@@ -292,4 +324,4 @@ def descend(
         return step + epoch, stalled, adam, best, jnp.fmin(now, least)
 
     start = jnp.int32(0), jnp.int32(0), Adam.create(network), network.params, error(network)
-    return jax.lax.while_loop(lambda search: (search[0] < total) & (search[1] <= PATIENCE), one_epoch, start)[3:]
+    return jax.lax.while_loop(lambda search: (search[0] < total) & (search[1] <= patience), one_epoch, start)[3:]

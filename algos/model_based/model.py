@@ -69,7 +69,6 @@ class Model(NamedTuple):
     high: Array
     classifier: Any  # its flags: the step terminates, then each discrete action is forbidden after it
     learned: Array  # the flags that are taken from the classifier; the others are never set
-    reads_successor: Array  # False if the log lacks the observations that episodes end in
     alive_low: Array  # an episode also ends in any observation that is not strictly between these
     alive_high: Array
     rule: Callable[[Array], Array] | None = None  # or for which this is True
@@ -106,7 +105,7 @@ class Model(NamedTuple):
     def classifier_inputs(self, observations: Array, actions: Array, next_observations: Array) -> Array:
         size = observations.shape[-1]
         successors = (next_observations - self.input_mean[:size]) / self.input_scale[:size]
-        return jnp.concatenate([self.inputs(observations, actions), successors * self.reads_successor], -1)
+        return jnp.concatenate([self.inputs(observations, actions), successors], -1)
 
     def flags(self, observations: Array, actions: Array, next_observations: Array) -> tuple[Array, Array | None]:
         """The chance that each step terminates, and the discrete actions that are allowed after it."""

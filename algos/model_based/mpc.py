@@ -1,0 +1,146 @@
+"""Model-predictive control around a cloned prior (Argenson and Dulac-Arnold, 2021).
+
+Only the model and a clone b of the logged behaviour are fitted. Each action is the first of a plan that maximises
+
+    Σ_t γ^t P(not ended before t) (r̂(s_t,a_t) - λ u(s_t,a_t)),    a_t = mode b(s_t) + reach · std b · x_t
+
+over offsets x_t in [-1, 1], along the elites' mean prediction. So a narrow log keeps plans near it, and a random one
+leaves them free. For discrete actions the offsets move b's logits. The search, by the cross-entropy method or MPPI
+(Williams and others, 2017), starts from the last step's plan. Unlike the paper's, it has no value beyond the horizon.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import distrax
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jax import Array
+
+from offrl import nets
+from offrl.algos import behaviours, cem
+from offrl.algos.config import POSITIVE, ValueConfig, redefault, static, traced
+from offrl.algos.interface import Inputs, Metrics
+from offrl.algos.model_based import fitting, rollouts
+from offrl.algos.model_based.model import Model
+from offrl.algos.optim import Adam, cosine_decay
+from offrl.data import Batch, Spec
+from offrl.data.errors import OffrlError
+from offrl.data.table import Table
+
+
+@struct.dataclass
+class Config(rollouts.PenaltyConfig, ValueConfig):
+    planner: str = static("mppi", "how plans are searched for", ("cem", "mppi"))
+    horizon: int = redefault(rollouts.PenaltyConfig, "horizon", 20)
+    knots: int = static(5, "a plan is changed at this many evenly spaced steps, and linearly between them")
+    candidates: int = static(48, "plans that are tried in each round of a search", "[2, inf)")
+    search_rounds: int = static(1, "for each action")
+    search_deviation: float = traced(0.4, "of the changes to a plan's offsets", POSITIVE)
+    temperature: float = traced(0.1, "of MPPI's weights, in deviations of the candidates' scores", POSITIVE)
+    reach: float = traced(3.0, "how far a plan may go from the prior: in its deviations, or in logits")
+    learning_rate: float = traced(1e-3, "of the prior, at the start; it follows a cosine to zero", POSITIVE)
+    hidden_sizes: tuple[int, ...] = redefault(ValueConfig, "hidden_sizes", (64, 64))
+    clip_rewards: bool = redefault(rollouts.PenaltyConfig, "clip_rewards", True)
+
+
+class State(struct.PyTreeNode):
+    step: Array
+    prior: Adam[nets.Network]
+    model: Model
+
+    @property
+    def params(self) -> tuple[nets.Network, Model]:
+        return self.prior.params, self.model
+
+
+def init(key: Array, spec: Spec, config: Config) -> State:
+    return State(jnp.int32(0), Adam.create(nets.actor(key, spec, config)), fitting.blank(spec, config))
+
+
+def refresh(
+    state: State, sources: Mapping[str, Table], prepared: dict[str, Any], key: Array, config: Config
+) -> tuple[State, dict[str, Batch]]:
+    if (model := Model(**prepared["model"])).rule is not None:
+        raise OffrlError("mpc saves its model in the policy, which holds no code; end episodes by Bounds, or learn it.")
+    return state.replace(model=model), {}
+
+
+@jax.jit
+def update(state: State, batch: Batch, key: Array, config: Config) -> tuple[State, Metrics]:
+    rate: Any = config.learning_rate * cosine_decay(state.step, config.total_steps)
+    prior, metrics = behaviours.step(state.prior, batch, key, rate)
+    return state.replace(step=state.step + 1, prior=prior), metrics
+
+
+def steer(prior: distrax.Distribution, offsets: Array, reach: float) -> Array:
+    if isinstance(prior, distrax.Categorical):
+        return (prior.logits + reach * offsets).argmax(-1)
+    return (prior.mode() + reach * prior.stddev() * offsets).clip(-1, 1)
+
+
+def plan_values(params: tuple[nets.Network, Model], inputs: Inputs, plans: Array, config: Config) -> Array:
+    """The penalised returns of plans of shape (rows, horizon, action size), one from each row of the inputs."""
+    prior, model = params
+
+    def step(now: tuple[Any, ...], offsets: Array) -> tuple[tuple[Any, ...], Array]:
+        observations, masks, weights = now
+        actions = steer(prior(observations, masks), offsets, config.reach)
+        outcomes, _, uncertainties = model.forecast(observations, actions, None, config.uncertainty)
+        successors = rollouts.confined(model, outcomes[:, 1:], config)
+        endings, masks = model.flags(observations, actions, successors)
+        rewards = rollouts.penalised(model, outcomes[:, 0], uncertainties, config)
+        return (successors, masks, config.discount * (1 - endings) * weights), weights * rewards
+
+    masks = inputs.action_masks
+    masks = jnp.ones(plans[:, 0].shape, bool) if model.discrete and masks is None else masks
+    return jax.lax.scan(step, (inputs.observations, masks, jnp.ones(len(plans))), plans.swapaxes(0, 1))[1].sum(0)
+
+
+def mppi(score: Callable[[Array], Array], mean: Array, key: Array, config: Config) -> Array:
+    """Like `cem.maximise`, but each round moves to the mean of its points, weighted by the softmax of their scores."""
+
+    def one_round(mean: Array, noise: Array) -> tuple[Array, None]:
+        points = (mean + config.search_deviation * noise.at[0].set(0)).clip(-1, 1)
+        scores = score(points)
+        weights = jax.nn.softmax(jax.nn.standardize(scores - scores[0], 0, epsilon=1e-12) / config.temperature, 0)
+        return jnp.einsum("cb,cb...->b...", weights, points), None
+
+    noise = jax.random.normal(key, (config.search_rounds, config.candidates, 1, *mean.shape[1:]))
+    return jax.lax.scan(one_round, mean, noise)[0]
+
+
+def init_carry(params: tuple[nets.Network, Model], batch_size: int, config: Config) -> Array:
+    """The offsets that are planned for the steps to come."""
+    model = params[1]
+    return jnp.zeros((batch_size, config.horizon, len(model.input_mean) - len(model.alive_low)))
+
+
+def act(
+    params: tuple[nets.Network, Model], plan: Array, inputs: Inputs, key: Array, config: Config
+) -> tuple[Array, Array]:
+    knots = min(config.knots, config.horizon)
+    places = np.linspace(0, knots - 1, config.horizon)
+    spread = (1 - np.abs(places[:, None] - np.arange(knots))).clip(0)
+    copies = jax.tree.map(lambda rows: jnp.concatenate([rows] * config.candidates), inputs)
+
+    def changed(changes: Array) -> Array:
+        return (plan + spread @ changes).clip(-1, 1)
+
+    def score(changes: Array) -> Array:
+        values = plan_values(params, copies, changed(changes).reshape(-1, *plan.shape[1:]), config)
+        return values.reshape(config.candidates, -1)
+
+    key, unchanged = key if inputs.sample else nets.fixed_key(), jnp.zeros_like(plan[:, :knots])
+    if config.planner == "cem":
+        sizes = config.search_rounds, config.candidates, max(2, config.candidates // 8)
+        plan = changed(cem.maximise(score, unchanged, jnp.asarray(config.search_deviation), key, *sizes))
+    else:
+        plan = changed(mppi(score, unchanged, key, config))
+    actions = steer(params[0](inputs.observations, inputs.action_masks), plan[:, 0], config.reach)
+    return actions, jnp.roll(plan, -1, 1).at[:, -1].set(0)
+
+
+prepare = fitting.prepare
