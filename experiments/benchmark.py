@@ -5,6 +5,7 @@ include sampling and logging. Start-up runs from the process's launch to the end
 time to make the data and the round's own updates.
 """
 
+import json
 import multiprocessing
 import resource
 import statistics
@@ -18,6 +19,8 @@ import numpy as np
 from ml_collections import ConfigDict
 
 import offrl
+from offrl.algos import registry
+from offrl.data.sampling import FRESH
 from offrl.devices import use_cpu_cores
 from offrl.experiments.launch import Rows, launch
 
@@ -27,7 +30,7 @@ EPISODE_STEPS = 1000
 def get_config() -> ConfigDict:
     return ConfigDict(
         {
-            "algos": "iql",  # names separated by commas
+            "algos": "iql",  # names separated by commas, or "all" that learn from a log of this kind of action
             "discrete": False,
             "seeds": 1,
             "steps": 2000,
@@ -38,6 +41,8 @@ def get_config() -> ConfigDict:
             "batch_size": 256,
             "hidden_sizes": (256, 256),
             "precision": "float32",
+            "round_updates": 100,
+            "settings": "{}",  # more of them, such as {"proposals": 10}, for the algorithms that have them
         }
     )
 
@@ -61,8 +66,11 @@ def measure(algo: str, config: ConfigDict, launched: float) -> dict[str, float]:
     use_cpu_cores(config.seeds)
     train = offrl.train
     imported = time.time()
-    settings = {name: config[name] for name in ("batch_size", "hidden_sizes", "precision")}
-    run = train(algo, data, config.steps, seeds=config.seeds, config=settings, progress=False)
+    asked = {name: config[name] for name in ("batch_size", "hidden_sizes", "precision")} | json.loads(config.settings)
+    own = registry.resolve(algo, data.action_space.kind).Config
+    settings = {name: value for name, value in asked.items() if hasattr(own, name)}
+    options = {"seeds": config.seeds, "round_updates": config.round_updates, "progress": False}
+    run = train(algo, data, config.steps, config=settings, **options)
     timings = run.result["timings"]
     if timings["updates_per_second"] is None:
         raise offrl.OffrlError("The run ended within its first round; raise --config.steps.")
@@ -78,8 +86,16 @@ def measure(algo: str, config: ConfigDict, launched: float) -> dict[str, float]:
     }
 
 
+def algo_names(config: ConfigDict) -> list[str]:
+    if config.algos != "all":
+        return config.algos.split(",")
+    kind = registry.DISCRETE if config.discrete else registry.CONTINUOUS
+    found = [registry.resolve(name, kind) for name in registry.names() if kind in registry.kinds(name)]
+    return [each.name for each in found if each.update and not each.sampling(registry.make_config(each)).uses(FRESH)]
+
+
 def run(config: ConfigDict, workdir: Path | None) -> Rows:
-    measured: dict[str, list[dict[str, Any]]] = {algo: [] for algo in config.algos.split(",")}
+    measured: dict[str, list[dict[str, Any]]] = {algo: [] for algo in algo_names(config)}
     # Algorithms take turns, so that a machine's drift falls on all alike.
     for _ in range(config.repeats):
         for algo, results in measured.items():
