@@ -17,9 +17,13 @@ def move(positions: Any, pushes: Any, rng: np.random.Generator) -> tuple[Any, An
     return positions.astype(np.float32), 1 - np.abs(positions)
 
 
-def informed(positions: Any, signs: Any) -> Any:
-    """The best actions for someone who is told the signs."""
-    return np.clip(-signs * positions / STRIDE, -1, 1)
+def informed_return() -> float:
+    """That of the best policy that is told the sign: it heads straight for the middle."""
+    positions, rng, total = np.linspace(-1, 1, 10_000), np.random.default_rng(0), 0.0
+    for _ in range(STEPS):
+        positions, rewards = move(positions, np.clip(-positions / STRIDE, -1, 1), rng)
+        total += float(rewards.mean())
+    return total
 
 
 class HiddenSign(gymnasium.Env[np.ndarray, np.ndarray]):

@@ -39,6 +39,8 @@ from offrl.envs.tabular import TabularMDP
 from offrl.nets.layers import output_layer
 
 MAX_CELLS = 20_000_000  # of the policy: steps * states * actions
+# Episodes that terminate could have been longer. A plan with no time to dawdle would learn no reason against it.
+SLACK = 4
 
 
 @struct.dataclass
@@ -47,7 +49,7 @@ class Config(tables.TabularConfig):
     hidden_sizes: tuple[int, ...] = static((32, 32), "of the neural reward")
     feature_table: tuple[Any, ...] = static((), "φ[state number][k]; by default each state is a feature")
     state_only: bool = static(False, "the reward is the same for every action")
-    horizon: int = static(0, "steps that are planned for; by default the longest logged episode's", NON_NEGATIVE)
+    horizon: int = static(0, "steps that are planned for; by default the environment's limit, or from the log", NON_NEGATIVE)
     weight_decay: float = traced(1e-3, "times half the weights' squares is added to L; it keeps sure choices finite")
     iterations: int = static(500, "of L-BFGS, at most")
     max_states: int = redefault(tables.TabularConfig, "max_states", 3000)
@@ -155,7 +157,7 @@ def solve(data: Transitions, config: Config, mdp: TabularMDP | None) -> tables.P
     model = Model.of_mdp(mdp) if mdp else Model.of_log(data._replace(next_action_masks=None), config.discount)
     model = model._replace(discount=config.discount, masks=state_masks(data, numbers, len(observations)))
 
-    horizon = config.horizon or data.spec.horizon
+    horizon = config.horizon or (mdp and mdp.horizon) or data.spec.horizon * (SLACK if data.spec.episodic else 1)
     if horizon * model.masks.size > MAX_CELLS:
         raise OffrlError(f"A plan of {horizon:,} steps over {len(observations):,} states is too large; lower horizon.")
     assert data.positions is not None

@@ -35,7 +35,7 @@ MIN_TRANSITIONS = 10
 # Rows are held out in stretches, so that errors over several steps can be measured on them.
 HELD_OUT_SHARE, MAX_HELD_OUT, STRETCH = 0.1, 10_000, 50
 CHECKED_ROWS = 2000
-MIN_GAIN, PATIENCE = 0.01, 5
+MIN_GAIN, MIN_EPOCH = 0.01, 200
 LIMIT_PENALTY = 0.01
 # Endings are rare, so half of the classifier's batch is drawn from this many steps before one.
 NEAR_ENDING = 4
@@ -51,7 +51,8 @@ class ModelConfig:
     model_elite_share: float = static(0.71, "of the members, the best on held-out rows, generate steps", "(0, 1]")
     model_hidden_sizes: tuple[int, ...] = static((128, 128, 128), "widths of each member's hidden layers")
     model_steps: int = static(5000, "most updates of each member; it stops once its held-out error stalls")
-    model_batch_size: int = static(256, "samples in each of them")
+    model_patience: int = static(5, "epochs that may pass without a 1% gain in that error", NON_NEGATIVE)
+    model_batch_size: int = static(256, "samples in each update of a member")
     model_learning_rate: float = static(3e-3, "at the start; it follows a cosine to zero")
     model_weight_decay: float = static(0.01, "decoupled, as in AdamW", NON_NEGATIVE)
 
@@ -254,7 +255,10 @@ def _best_classifier(
     examples = inputs, jnp.asarray(_flags(steps, model)), jnp.asarray(near_ending)
     strata = [[Rows.where(part), Rows.where(part & near_ending)] for part in parts]
     updates = min(4 * config.model_steps, CLASSIFIER_STEPS)
-    config = dataclasses.replace(config, model_steps=updates, model_learning_rate=CLASSIFIER_RATE)
+    # It never stops early: the edge of a rule sharpens only as the step size falls.
+    config = dataclasses.replace(
+        config, model_steps=updates, model_patience=updates, model_learning_rate=CLASSIFIER_RATE
+    )
     choices = [successor, np.ones_like(successor)] if successors_known else [~successor]
     return min((_fit_classifier(key, examples, read, *strata, config) for read in choices), key=lambda fit: fit[1])[0]
 
@@ -288,10 +292,7 @@ def _fit_classifier(
         return loss(classifier, check_key, strata, 4 * CHECKED_ROWS)
 
     classifier = Network.create(Classifier(flags.shape[-1]), init_key, inputs[0])
-    # It never stops early: the edge of a rule sharpens only as the step size falls.
-    params, least = descend(
-        classifier, loss, error, descent_key, training[0].count, config, patience=config.model_steps
-    )
+    params, least = descend(classifier, loss, error, descent_key, training[0].count, config)
     params["mlp"]["layer_0"]["kernel"] *= read[:, None]
     return params, least
 
@@ -303,12 +304,11 @@ def descend(
     key: Array,
     rows: Array,
     config: ModelConfig,
-    patience: int = PATIENCE,
 ) -> tuple[Any, Array]:
     """The parameters with the least `error` after any epoch, and that error. It stops once the error stalls."""
     total = config.model_steps
     # A pass over the rows, within limits that give patience a meaning on very small and very large logs.
-    epoch = jnp.clip(rows // config.model_batch_size, 200, max(total // 20, 1))
+    epoch = jnp.clip(rows // config.model_batch_size, MIN_EPOCH, max(total // 20, MIN_EPOCH))
 
     def update(step: Array, adam: Adam[Network]) -> Adam[Network]:
         gradients = jax.grad(loss)(adam.params, jax.random.fold_in(key, step))
@@ -324,4 +324,5 @@ def descend(
         return step + epoch, stalled, adam, best, jnp.fmin(now, least)
 
     start = jnp.int32(0), jnp.int32(0), Adam.create(network), network.params, error(network)
+    patience = config.model_patience
     return jax.lax.while_loop(lambda search: (search[0] < total) & (search[1] <= patience), one_epoch, start)[3:]

@@ -123,19 +123,24 @@ def init(key: Array, spec: Spec, config: Config) -> State:
     return State.create(actor, critics, log_alpha=heads.log_alpha)
 
 
+def _delayed(values: Array) -> Array:
+    return jnp.concatenate([jnp.zeros_like(values[:, :1]), values[:, :-1]], 1)
+
+
+def along(network: Adaptive, episodes: Batch) -> tuple[Array, Array]:
+    """The hidden state after each step of episodes of shape (batch, time), and [z, s]."""
+    previous = _delayed(network.as_input(episodes.actions))
+    empty = jnp.zeros((len(previous), network.context.module.memory_size))
+    return network.context(empty, episodes.observations, previous)  # type: ignore[no-any-return]
+
+
 def remembered(state: State, episodes: Batch) -> dict[str, Array]:
-    """Both GRUs' states and the previous action before each step of episodes of shape (batch, time)."""
-
-    def delayed(values: Array) -> Array:
-        return jnp.concatenate([jnp.zeros_like(values[:, :1]), values[:, :-1]], 1)
-
-    def hidden(context: nets.Network) -> Array:
-        empty = jnp.zeros((len(previous), context.module.memory_size))
-        return delayed(context(empty, episodes.observations, previous)[0])
-
-    previous = delayed(state.actor.params.as_input(episodes.actions))
-    actor, critics = hidden(state.actor.params.context), hidden(state.critics.params.context)
-    return {"actor_hidden": actor, "critic_hidden": critics, "previous_actions": previous}
+    """Both GRUs' states and the previous action, before each step."""
+    return {
+        "actor_hidden": _delayed(along(state.actor.params, episodes)[0]),
+        "critic_hidden": _delayed(along(state.critics.params, episodes)[0]),
+        "previous_actions": _delayed(state.actor.params.as_input(episodes.actions)),
+    }
 
 
 def logged_segments(state: State, sources: Mapping[str, Table], key: Array, config: Config) -> Batch:
@@ -159,12 +164,15 @@ def logged_segments(state: State, sources: Mapping[str, Table], key: Array, conf
     return segments._replace(valid=times < lengths[:, None], extras=extras)  # type: ignore[no-any-return]
 
 
+def exploring(actor: Adaptive, config: Config) -> rollouts.Behave:
+    return lambda memory, observations, masks, key: act(
+        actor, memory, Inputs(observations, None, masks, True), key, config
+    )
+
+
 def refresh(
     state: State, sources: Mapping[str, Table], prepared: dict[str, Any], key: Array, config: Config
 ) -> tuple[State, dict[str, Batch]]:
-    def explore(memory: Memory, observations: Array, masks: Array | None, key: Array) -> tuple[Array, Memory]:
-        return act(state.actor.params, memory, Inputs(observations, None, masks, sample=True), key, config)
-
     def as_rows(segments: Batch, count: int) -> Any:
         rows = segments._replace(valid=None, extras={**stored, "valid": segments.valid})
         return jax.tree.map(lambda column: column[None, :count], rows)
@@ -173,7 +181,9 @@ def refresh(
     model, logged = Model(**prepared["model"]), logged_segments(state, sources, start_key, config)
     stored, members = logged.extras or {}, model.draw_members(member_key, config.rollouts)
     memory, starts = Memory(stored["actor_hidden"], stored["previous_actions"]), logged._replace(extras=None).at(0)
-    imagined = rollouts.roll_out(model, starts, explore, memory, rollout_key, config, members)
+    imagined = rollouts.roll_out(
+        model, starts, exploring(state.actor.params, config), memory, rollout_key, config, members
+    )
     imagined = jax.tree.map(lambda column: column.swapaxes(0, 1), imagined)
     return state, {REPLAYED: as_rows(logged, _real_segments(config)), IMAGINED: as_rows(imagined, config.rollouts)}
 

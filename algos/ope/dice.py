@@ -1,12 +1,12 @@
 """Marginalised importance sampling by the backward Bellman equation (Yang, Nachum, Dai, Li and Schuurmans, 2020).
 
 ζ, the policy's discounted visits over the log's, is the saddle point of one Lagrangian, which needs no propensities.
-With U' = E_{a'~π} U(s',a'), and c the log's own rate of leaving, which keeps ζ near 1:
+With U' = E_{a'~π} U(s',a'), l a step's share of the horizon, and c the log's mean of l, which keeps ζ near 1:
 
-    min_{U,λ} max_ζ  c E[U(s_0,π)] + E[ζ (c_R r + γ U' - U)] + λ (1 - E[ζ (1 - γ)] / c) + c_Q E[U²] / 2 - c_Z E[ζ²] / 2
+    min_{U,λ} max_ζ  c E[U(s_0,π)] + E[ζ (c_R r + γ U' - U)] + λ (1 - E[ζ l] / c) + c_Q E[U²] / 2 - c_Z E[ζ²] / 2
 
-γ is 0 where an episode ends, so λ normalises ζ rightly without an absorbing state. The presets are DualDICE (Nachum
-et al., 2019), GenDICE (Zhang et al., 2020) and BestDICE.
+Without a horizon l is 1 - γ, or 1 at a terminal step, which stands for an absorbing state. The presets are DualDICE
+(Nachum et al., 2019), GenDICE (Zhang et al., 2020) and BestDICE.
 """
 
 import jax
@@ -21,6 +21,9 @@ from offrl.algos.ope import fitted
 from offrl.algos.optim import Adam
 from offrl.data import Batch, Spec
 from offrl.data.sampling import Sampling
+
+# Steps that are as large as a regression's circle the saddle point, so there are more and smaller ones.
+SLOWER = 4
 
 
 @struct.dataclass
@@ -71,7 +74,7 @@ def lagrangian(dual: Dual, ratio: nets.Network, steps: Batch, starts: Batch, con
     terms = ratios * (config.reward_weight * steps.rewards + discounts * next_values - values)
     terms += (config.value_weight * jnp.square(values) - config.ratio_weight * jnp.square(ratios)) / 2
     if config.constrained:
-        terms += multiplier * (1 - ratios * (1 - discounts) / config.leaving)
+        terms += multiplier * (1 - ratios * fitted.column(steps, "leaving") / config.leaving)
     return config.leaving * fitted.fold_mean(initial_values, starts, config) + fitted.fold_mean(terms, steps, config)
 
 
@@ -80,7 +83,7 @@ def update(state: State, batch: Batch, key: Array, config: Config) -> tuple[Stat
     loss, (down, up) = jax.value_and_grad(lagrangian, (0, 1))(
         state.dual.params, state.ratio.params, *fitted.split_starts(batch), config
     )
-    rate = fitted.learning_rate(state.step, config)
+    rate = fitted.learning_rate(state.step, config) / SLOWER
     return State(state.step + 1, state.dual.step(down, rate), state.ratio.step(up, -rate)), {"loss": loss}
 
 

@@ -4,6 +4,7 @@ Each is an algorithm without `act`: `predict` reads what it learned. A member of
 holds one fold of the episodes out. Both reach it as columns of the batch:
 
     folds, steps_left      of each step; the steps left are infinite if the horizon is
+    leaving                each step's share of the discounted horizon
     policy, next_policy    for each policy: its action probabilities, or draws of its continuous action
     log_ratios             for each policy: log π(a|s) / b(a|s)
 """
@@ -47,7 +48,7 @@ class Settings:
 class Config(Settings):
     discount: float = redefault(ValueConfig, "discount", 0.99)
     horizon: float = traced(math.inf, "steps that values cover", "[1, inf]")
-    leaving: float = traced(0.01, "the log's mean of `1 - continuation`", POSITIVE)
+    leaving: float = traced(0.01, "c: the log's mean of the column `leaving`", POSITIVE)
     lowest_reward: float = traced(0.0, "of the log", ANY)
     highest_reward: float = traced(1.0, "of the log", ANY)
     fold: int = traced(0, "the one that this member holds out")

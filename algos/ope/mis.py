@@ -4,8 +4,7 @@ The ratio p of the policy's discounted state visits to the log's, d, satisfies
 
     d(s') p(s') = c d_0(s') + γ Σ_{s,a} d(s) p(s) π(a|s) P(s'|s,a)
 
-where c, the log's own rate of leaving, keeps p near 1. With a target pt on the right, this loss is least where the
-equation holds:
+where the constant c keeps p near 1. With a target pt on the right, this loss is least where the equation holds:
 
     L(p) = E[p(s)] - c E[log p(s_0)] - γ E[pt(s) π(a|s)/b(a|s) log p(s')]
 

@@ -13,6 +13,7 @@ An estimator returns a score for each episode. Their mean is the estimate, and t
 
 import dataclasses
 import functools
+import math
 
 import numpy as np
 from scipy import optimize, special
@@ -148,11 +149,19 @@ def least_on_simplex(matrix: np.ndarray) -> np.ndarray:
     return solution / solution.sum()
 
 
-def marginalised(episodes: Episodes, ratios: np.ndarray, rewards: np.ndarray, leaving: np.ndarray) -> np.ndarray:
-    """Scores for Σ ζ r / Σ ζ leaving, where ζ is in proportion to the policy's visits over the log's.
+def leaving_shares(terminals: np.ndarray, steps_left: np.ndarray, horizon: float, discount: float) -> np.ndarray:
+    """The share of the discounted horizon that each step takes up. A terminal one takes all that is left.
 
-    `leaving` is 1 - γ, or 1 where nothing follows. Each episode leaves once, which fixes the scale of ζ.
+    Over any policy's discounted visits they add up to 1, as they would with an absorbing state.
     """
+    if math.isinf(horizon):
+        return np.where(terminals, 1, 1 - discount)
+    spans = np.cumsum(discount ** np.arange(horizon))
+    return np.where(terminals, spans[steps_left.astype(int) - 1], 1) / spans[-1]
+
+
+def marginalised(episodes: Episodes, ratios: np.ndarray, rewards: np.ndarray, leaving: np.ndarray) -> np.ndarray:
+    """Scores for Σ ζ r / Σ ζ leaving, where ζ is in proportion to the policy's discounted visits over the log's."""
     gains, exits = episodes.sums(ratios * rewards), episodes.sums(ratios * leaving)
     if not exits.mean() > 0:
         return np.full(len(episodes), np.nan)

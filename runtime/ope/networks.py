@@ -43,7 +43,8 @@ class Networks:
         self._fold_count = min(question.settings.folds, len(question.episodes))
         self._folds = question.folds(self._fold_count)
         self._steps_left = question.horizon - question.episodes.times
-        self._leaving = 1 - question.discount * (~data.terminals[question.rows] & (self._steps_left > 1))
+        terminals = data.terminals[question.rows]
+        self._leaving = weighting.leaving_shares(terminals, self._steps_left, question.horizon, question.discount)
         self._draws = DRAWS if any(target.samples or target.bandwidth for target in targets) else 1
         self._codec = Codec.fit(data, frame_stack=max(target.frame_stack for target in targets))[0]
 
@@ -86,7 +87,7 @@ class Networks:
 
     def dice(self, preset: str) -> list[Finding]:
         unit = np.sqrt(np.square(self._question.rewards).mean()) or 1.0
-        config = self._config(dice.Config).replace(**dice.PRESETS[preset])
+        config = self._config(dice.Config, effort=dice.SLOWER).replace(**dice.PRESETS[preset])
         return self._marginalised(self._for_each_policy(dice, config, unit))
 
     def _marginalised(self, all_ratios: Iterator[np.ndarray]) -> list[Finding]:
@@ -106,12 +107,13 @@ class Networks:
         config = config.replace(steps=float(np.clip(updates, *BEHAVIOUR_UPDATES)))
         return self._fit(behaviour, config, 1, log, np.ones(len(self._folds), bool)), log
 
-    def _config(self, config: Any, unit: float = 1.0) -> Any:
+    def _config(self, config: Any, unit: float = 1.0, effort: int = 1) -> Any:
         question, settings = self._question, self._question.settings
         reach = question.episodes.longest if question.reaches_horizon else math.inf
         reach = min(reach, 2 / (1 - question.discount)) if question.discount < 1 else reach
+        steps = settings.steps or effort * float(np.clip(UPDATES_PER_STEP * reach, *UPDATES))
         return config(
-            **settings_of(settings) | {"steps": settings.steps or float(np.clip(UPDATES_PER_STEP * reach, *UPDATES))},
+            **settings_of(settings) | {"steps": steps},
             discount=question.discount,
             horizon=question.horizon,
             leaving=float(self._leaving.mean()),
@@ -145,7 +147,8 @@ class Networks:
 
     def _log(self, unit: float = 1.0, **columns: np.ndarray) -> Table:
         data, extras = self._question.data, {}
-        for name, column in {"folds": self._folds, "steps_left": self._steps_left, **columns}.items():
+        columns |= {"folds": self._folds, "steps_left": self._steps_left, "leaving": self._leaving}
+        for name, column in columns.items():
             extras[name] = np.zeros((len(data), *column.shape[1:]), np.float32)
             extras[name][self._question.rows] = column
         codec = self._codec.replace(reward_factor=np.float32(1 / unit))

@@ -140,7 +140,7 @@ def test_ratios_of_visits_allow_for_the_end():
     ratios = weights * len(data) * (1 - 0.9)
     np.testing.assert_allclose(ratios, followed * np.where(data.observations, 0.36, 0.4))
     assert (ratios * data.rewards).mean() == pytest.approx(0.09)
-    leaving = np.where(data.terminals, 1, 0.1)
+    leaving = weighting.leaving_shares(data.terminals, np.full(8, np.inf), np.inf, 0.9)
     assert weighting.marginalised(
         Episodes(data.episode_lengths), ratios, data.rewards, leaving
     ).mean() == pytest.approx(0.9)
@@ -168,3 +168,8 @@ def test_the_forward_and_the_backward_equation_agree(discount, horizon, episodes
     probabilities = table[data.observations.astype(int), data.actions][rows]
     values, visits = chain.values(probabilities), chain.visits(probabilities)
     assert chain.scores(values, visits)[0].mean() == pytest.approx(visits.weights @ data.rewards[rows])
+    # A table pools a pair's steps over time, and under a longer horizon a step's share depends on its time.
+    if horizon in (None, 1):
+        steps_left = chain.steps.horizon - chain.steps.episodes.times
+        leaving = weighting.leaving_shares(data.terminals[rows], steps_left, chain.steps.horizon, discount)
+        assert visits.weights @ leaving == pytest.approx(1)

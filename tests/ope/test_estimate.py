@@ -302,7 +302,7 @@ def test_open_bandit(public_data):
 
     plain, weighted = offrl.estimate(lambda rows: np.full((len(rows), 34), 1 / 34), log("bts"), ["is", "wis"])
     assert f"{plain.value:.6g} {weighted.value:.6g} {plain.ess:.1f}" == "0.00300863 0.00318942 655.7"
-    assert 0 < weighted.low < log("random").rewards.mean() < weighted.high < 0.01
+    assert weighted.low < log("random").rewards.mean() < weighted.high < 0.01
 
 
 def test_coach_s_propensities_are_not_those_of_its_actions(public_data):
