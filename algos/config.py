@@ -12,7 +12,7 @@ from flax import struct
 from offrl.data.errors import OffrlError, unknown
 from offrl.data.scalers import REWARD_SCALINGS
 from offrl.nets.encoders import ENCODERS
-from offrl.nets.layers import PRECISIONS
+from offrl.nets.precision import PRECISIONS
 
 T = TypeVar("T")
 ANY, POSITIVE, NON_NEGATIVE = "(-inf, inf)", "(0, inf)", "[0, inf)"
@@ -40,7 +40,7 @@ class NetworkConfig:
 
     batch_size: int = static(256, "samples in each update")
     hidden_sizes: tuple[int, ...] = static((256, 256), "widths of each network's hidden layers")
-    precision: str = static("float32", "of the wide hidden layers' products in training", PRECISIONS)
+    precision: str = static("auto", "of wide layers in training; auto is bfloat16 where it is native", PRECISIONS)
     encoder: str = static("auto", "convolutions for image observations", ENCODERS)
     frame_stack: int = static(1, "how many of the latest observations the networks see")
     observation_scaling: str = static("standard", "'standard' is zero mean and unit deviation", ("standard", "none"))

@@ -40,7 +40,7 @@ def get_config() -> ConfigDict:
             "action_size": 6,
             "batch_size": 256,
             "hidden_sizes": (256, 256),
-            "precision": "float32",
+            "precision": "auto",
             "round_updates": 100,
             "settings": "{}",  # more of them, such as {"proposals": 10}, for the algorithms that have them
         }

@@ -8,7 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-PRECISIONS = ("float32", "bfloat16")
+from offrl.nets.precision import bfloat16_matmul, resolved
+
 # Narrower products gain nothing from bfloat16, and they are the ones that read the raw inputs.
 MIN_BFLOAT16_WIDTH = 128
 
@@ -25,29 +26,6 @@ def orthogonal(gain: float) -> Callable[..., Array]:
 hidden_init = orthogonal(2**0.5)
 
 
-def _product(subscripts: str, left: Array, right: Array) -> Array:
-    left, right = left.astype(jnp.bfloat16), right.astype(jnp.bfloat16)
-    return jnp.einsum(subscripts, left, right, preferred_element_type=jnp.float32)
-
-
-@jax.custom_vjp
-def bfloat16_matmul(inputs: Array, kernel: Array) -> Array:
-    """`inputs @ kernel` with bfloat16 operands and float32 sums, in the backward pass too."""
-    return _product("...i,io->...o", inputs, kernel)
-
-
-def _forward(inputs: Array, kernel: Array) -> tuple[Array, tuple[Array, Array]]:
-    return bfloat16_matmul(inputs, kernel), (inputs, kernel)
-
-
-def _backward(saved: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
-    inputs, kernel = saved
-    return _product("...o,io->...i", cotangent, kernel), _product("...i,...o->io", inputs, cotangent)
-
-
-bfloat16_matmul.defvjp(_forward, _backward)
-
-
 class Dense(nn.Module):
     features: int
     precision: str = "float32"
@@ -57,7 +35,7 @@ class Dense(nn.Module):
     def __call__(self, inputs: Array) -> Array:
         kernel = self.param("kernel", self.kernel_init, (inputs.shape[-1], self.features))
         bias = self.param("bias", nn.initializers.zeros, (self.features,))
-        lowered = self.precision == "bfloat16" and min(kernel.shape) >= MIN_BFLOAT16_WIDTH
+        lowered = min(kernel.shape) >= MIN_BFLOAT16_WIDTH and resolved(self.precision) == "bfloat16"
         # XLA's fast products take one row axis.
         rows = inputs.reshape(-1, inputs.shape[-1])
         product = bfloat16_matmul(rows, kernel) if lowered else rows @ kernel
