@@ -6,20 +6,25 @@ from typing import Any
 from offrl.data import Dataset
 from offrl.data.errors import OffrlError
 from offrl.data.readers import read
+from offrl.data.tabular.roles import Columns
 from offrl.envs import DEMO_PREFIX
 
 
-def load(source: str | os.PathLike[str], **options: Any) -> Dataset:
-    """Opens a built-in log ("demo/pendulum"), a Minari id or folder, an HDF5 file or an .npz file.
+def load(source: Any, columns: Columns | None = None, **options: Any) -> Dataset:
+    """Opens a built-in log ("demo/pendulum"), a Minari id or folder, an HDF5 or .npz file, or a table.
 
-    `options` are the keyword options of `Dataset.from_arrays`, such as `action_bounds` or `episode_ends`.
+    A table is a CSV, TSV, Parquet or JSON Lines file, or a DataFrame. `columns`, a dict or a TOML file, gives its
+    columns' roles. `options` are the keyword options of `Dataset.from_arrays`, such as `action_bounds`, and for
+    tables `delimiter`, `decimal`, `encoding`, `missing` and `date_format`.
     """
-    if not isinstance(source, str | os.PathLike):
-        raise OffrlError(f"Cannot load a {type(source).__name__}; give a path or an id, or use Dataset.from_arrays.")
+    if not isinstance(source, str | os.PathLike) and not hasattr(source, "columns"):
+        raise OffrlError(
+            f"Cannot load a {type(source).__name__}; give a path, an id or a DataFrame, or use Dataset.from_arrays."
+        )
     if isinstance(source, str) and source.startswith(DEMO_PREFIX) and not os.path.exists(source):
         from offrl.envs.demo import demo_log
 
-        if given := [option for option, value in options.items() if value is not None]:
+        if given := [option for option, value in {"columns": columns, **options}.items() if value is not None]:
             raise OffrlError(f"Built-in logs take no options; drop {', '.join(given)}.")
         return demo_log(source)
-    return read(source, **options)
+    return read(source, columns, **options)

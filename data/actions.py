@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from offrl.data import columns
-from offrl.data.errors import OffrlError, unknown
+from offrl.data.errors import BadCell, OffrlError, unknown
 
 MAX_ACTIONS = 10_000
 Origin = Literal["declared", "environment", "inferred"]
@@ -82,7 +82,7 @@ class DiscreteActions:
         found = order[np.minimum(np.searchsorted(labels, actions, sorter=order), self.size - 1)]
         if (strays := np.flatnonzero(labels[found] != actions)).size:
             label = actions[strays[0]].item()
-            raise OffrlError(f"{name}, row {strays[0]}: {label!r} is not among the actions ({self}); add it to them.")
+            raise BadCell(name, strays[0], f"{label!r} is not among the actions ({self}); add it to them.")
         return found.astype(np.int32)
 
     def __str__(self) -> str:
@@ -108,6 +108,14 @@ def read_actions(
     return _read_discrete(actions, labels) if kind == "discrete" else _read_continuous(actions, bounds)
 
 
+def check_action_count(count: int) -> None:
+    if count > MAX_ACTIONS:
+        raise OffrlError(
+            f"There are {count:,} distinct actions and the limit is {MAX_ACTIONS:,}; "
+            "if they are quantities, pass action_kind='continuous'."
+        )
+
+
 def _read_discrete(actions: np.ndarray, labels: Sequence[Any] | None) -> tuple[np.ndarray, DiscreteActions]:
     if actions.size != len(actions):
         raise OffrlError(
@@ -121,11 +129,7 @@ def _read_discrete(actions: np.ndarray, labels: Sequence[Any] | None) -> tuple[n
     if labels is not None and (isinstance(labels, str) or not np.iterable(labels)):
         raise OffrlError(f"action_labels must list the actions, like range(4), not be {labels!r}.")
     listed = np.unique(actions) if labels is None else columns.as_array(list(labels), "action_labels")
-    if len(listed) > MAX_ACTIONS:
-        raise OffrlError(
-            f"There are {len(listed):,} distinct actions and the limit is {MAX_ACTIONS:,}; "
-            "if they are quantities, pass action_kind='continuous'."
-        )
+    check_action_count(len(listed))
     if not 0 < len(listed) == len(np.unique(listed)):
         raise OffrlError("action_labels must list each action once.")
     space = DiscreteActions(tuple(listed.tolist()), origin)
@@ -147,8 +151,6 @@ def _read_continuous(actions: np.ndarray, bounds: tuple[Any, Any] | None) -> tup
     space = ContinuousActions(tuple(low.tolist()), tuple(high.tolist()), shape)
     if (outside := np.argwhere(space.outside(actions))).size:
         row, column = outside[0]
-        raise OffrlError(
-            f"actions, row {row}, column {column}: {flat[row, column]:g} is outside the declared bounds "
-            f"[{low[column]:g}, {high[column]:g}]; mend the row or widen action_bounds."
-        )
+        problem = f"{flat[row, column]:g} is outside the declared bounds [{low[column]:g}, {high[column]:g}]"
+        raise BadCell("actions", row, f"{problem}; mend the row or widen action_bounds.", column)
     return actions, space

@@ -10,6 +10,7 @@ import numpy as np
 from offrl.data import columns, scalers
 from offrl.data.actions import DiscreteActions
 from offrl.data.fields import describe_fields
+from offrl.data.schema import MISSING
 
 if TYPE_CHECKING:
     from offrl.data.dataset import Dataset
@@ -31,7 +32,7 @@ def summary(data: Dataset) -> dict[str, Any]:
         "min_length": int(lengths.min()),
         "mean_length": float(lengths.mean()),
         "max_length": int(lengths.max()),
-        "observations": "; ".join(map(str, describe_fields(data))),
+        "observations": str(data.schema or "; ".join(map(str, describe_fields(data)))),
         "actions": str(data.action_space),
         "action_kind": data.action_space.kind,
         "propensities": data.propensities is not None,
@@ -78,16 +79,18 @@ def _boundaries(data: Dataset) -> Iterator[str]:
 
 def _observations(data: Dataset) -> Iterator[str]:
     for field in describe_fields(data):
-        if field.kind != "number":
+        if field.kind != "number" or (data.schema and field.name == MISSING):
             continue
-        label = columns.part_label("observations", field.name)
+        label = columns.part_label("observations", "" if data.schema else field.name)
         values = data.store.parts[field.name][: len(data)].reshape(len(data), -1)
         _, std, constant = scalers.moments(values)
         if constant.any() and len(data) > 1:
             listed = np.flatnonzero(constant)
-            yield f"In {label}, {len(listed)} of {len(constant)} columns never change: {listed[:10].tolist()}."
-        # Logged successors already vouch for the order of the rows.
-        if not data.has_successor[data.ends].any() and (jumps := _jumps(values, std, data.ends)).size:
+            shown = [data.schema.names[index] if data.schema else int(index) for index in listed[:10]]
+            yield f"In {label}, {len(listed)} of {len(constant)} columns never change: {shown}."
+        # Logged successors, or episodes' ids, already vouch for the order of the rows.
+        vouched = data.ids is not None or data.has_successor[data.ends].any()
+        if not vouched and (jumps := _jumps(values, std, data.ends)).size:
             yield (
                 f"In {label}, there is a jump after {_rows(jumps)} with no end flag; "
                 "if a new episode starts there, mark the row as a timeout."

@@ -21,6 +21,7 @@ from offrl.data.batch import VECTOR, Observations, Spec
 from offrl.data.dataset import Dataset, check_states
 from offrl.data.errors import OffrlError
 from offrl.data.fields import Field, describe_fields
+from offrl.data.schema import MISSING, Schema
 
 # A column that barely moved in the log must not swamp the others once it does move.
 MAX_DEVIATIONS = 1e3
@@ -36,6 +37,7 @@ class Codec(struct.PyTreeNode):
     scales: dict[str, Any]
     reward_factor: Any  # and reward * factor + shift
     reward_shift: Any
+    schema: Schema | None = struct.field(pytree_node=False, default=None)
 
     @classmethod
     def fit(
@@ -61,14 +63,20 @@ class Codec(struct.PyTreeNode):
             offset, scale = np.zeros(1, np.float32), np.ones(1, np.float32)
             if field.kind == "image" and values.max() > 1:
                 scale = scale * 255
-            elif field.kind == "number" and observation_scaling == "standard":
+            elif (
+                field.kind == "number"
+                and observation_scaling == "standard"
+                and not (data.schema and field.name == MISSING)
+            ):
                 offset, scale, _ = scalers.moments(values)
             offsets[field.name], scales[field.name] = offset, scale
         factor, note = 1.0, None
         if data.rewards is not None:
             factor, note = scalers.reward_factor(reward_scaling, data.rewards, data.returns)
         rewards = np.float32(factor * reward_scale), np.float32(reward_shift)
-        return cls(fields, data.action_space, frame_stack, offsets, scales, *rewards), [note] if note else []
+        return cls(fields, data.action_space, frame_stack, offsets, scales, *rewards, data.schema), [
+            note
+        ] if note else []
 
     def spec(self, data: Dataset) -> Spec:
         frames = {
@@ -91,8 +99,33 @@ class Codec(struct.PyTreeNode):
     def discrete(self) -> bool:
         return isinstance(self.actions, DiscreteActions)
 
+    @property
+    def combines_actions(self) -> bool:
+        """Whether each label stands for the cells of several columns."""
+        return self.schema is not None and len(self.schema.actions) > 1 and self.discrete
+
     def host_observations(self, observation: Any) -> tuple[dict[str, np.ndarray], bool]:
         """Checks one raw observation or a batch. Returns its parts with a batch axis, and whether it had one."""
+        return self.host_inputs(observation)[:2]
+
+    def host_inputs(self, observation: Any) -> tuple[dict[str, np.ndarray], bool, np.ndarray | None]:
+        """`host_observations`, and the allowed actions if a table's rows hold them."""
+        if (schema := self.schema) is None:
+            return *self._host_arrays(observation), None
+        one_row = type(observation) is dict and not schema.allowed
+        if one_row and (parts := schema.parts_of_clean_row(observation)):
+            return parts, False, None
+        first = observation[0] if isinstance(observation, list) and observation else observation
+        if hasattr(first, "keys") or hasattr(first, "column"):
+            from offrl.data.tabular import features, rows
+
+            sheet, batched = rows.sheet_of(observation, schema)
+            return features.encode(schema, sheet), batched, rows.masks_of(sheet, schema, self.actions)
+        if not schema.plain_columns:
+            raise OffrlError(f"The observation must be a dict or a DataFrame with the columns {schema}.")
+        return *self._host_arrays(observation), None
+
+    def _host_arrays(self, observation: Any) -> tuple[dict[str, np.ndarray], bool]:
         if isinstance(observation, tuple) and self.fields[0].name:
             observation = dict(enumerate(observation))
         given = columns.named_parts(columns.by_names(observation, self.fields[0].columns))
@@ -171,6 +204,7 @@ class Codec(struct.PyTreeNode):
             "fields": [dataclasses.asdict(field) for field in self.fields],
             "actions": {"kind": self.actions.kind, **dataclasses.asdict(self.actions)},
             "frame_stack": self.frame_stack,
+            "schema": self.schema and dataclasses.asdict(self.schema),
             **jax.tree.map(lambda leaf: np.asarray(leaf).tolist(), {name: getattr(self, name) for name in _FITTED}),
         }
 
@@ -179,9 +213,9 @@ class Codec(struct.PyTreeNode):
         actions = with_tuples(saved["actions"])
         space = {"continuous": ContinuousActions, "discrete": DiscreteActions}[actions.pop("kind")](**actions)
         fitted = jax.tree.map(np.float32, {name: saved[name] for name in _FITTED}, is_leaf=lambda x: type(x) is list)
-        return cls(
-            tuple(Field(**with_tuples(field)) for field in saved["fields"]), space, saved["frame_stack"], **fitted
-        )
+        fields = tuple(Field(**with_tuples(field)) for field in saved["fields"])
+        schema = Schema.from_json(saved["schema"]) if saved.get("schema") else None
+        return cls(fields, space, saved["frame_stack"], **fitted, schema=schema)
 
 
 _FITTED = ("offsets", "scales", "reward_factor", "reward_shift")

@@ -12,7 +12,8 @@ import numpy as np
 from offrl.data import audit, columns
 from offrl.data.actions import ActionSpace, ContinuousActions, DiscreteActions, read_actions
 from offrl.data.arguments import whole_number
-from offrl.data.errors import OffrlError, unknown
+from offrl.data.errors import BadCell, OffrlError, unknown
+from offrl.data.schema import Schema
 from offrl.data.store import UNKNOWN, Store, build_store
 
 
@@ -37,6 +38,8 @@ class Dataset:
     reference_scores: tuple[float, float] | None = None
     column_names: tuple[str, ...] = ()  # of the observations, if they were a DataFrame
     remarks: tuple[str, ...] = ()  # what the reader had to decide
+    schema: Schema | None = None  # if it was read from a table
+    ids: Any = None  # the episodes' own in that table, as an Arrow array
 
     def __post_init__(self) -> None:
         # The hash is cached, and CPU devices read this memory in place.
@@ -97,7 +100,9 @@ class Dataset:
         names = columns.column_names(observations)
         if set(columns.column_names(next_observations)) == set(names):
             next_observations = columns.by_names(next_observations, names)
-        store = build_store(observations, next_observations, action_masks, next_action_masks, ends)
+        store = observations
+        if not isinstance(store, Store):
+            store = build_store(observations, next_observations, action_masks, next_action_masks, ends)
         if store.masks is not None:
             space = _check_masks(store.masks[:steps], actions, space)
             if (stuck := np.flatnonzero(~store.masks[store.successors_or_self].any(1) & ~terminals)).size:
@@ -134,6 +139,11 @@ class Dataset:
     @functools.cached_property
     def episode_starts(self) -> np.ndarray:
         return np.concatenate([[0], np.flatnonzero(self.ends)[:-1] + 1])
+
+    @property
+    def episode_ids(self) -> list[str]:
+        """As text: those of the table's episode column, or else the episodes' positions."""
+        return list(map(str, range(self.episodes) if self.ids is None else self.ids.to_pylist()))
 
     @property
     def episode_lengths(self) -> np.ndarray:
@@ -213,7 +223,8 @@ class Dataset:
         space = self.action_space
         if isinstance(space, ContinuousActions) and space.origin == "inferred":
             space = ContinuousActions.around(taken["actions"])
-        return dataclasses.replace(self, store=self.store.take(steps), action_space=space, **taken)
+        ids = None if self.ids is None else self.ids.take(chosen)
+        return dataclasses.replace(self, store=self.store.take(steps), action_space=space, ids=ids, **taken)
 
     def split(self, fraction: float = 0.8, seed: int = 0) -> tuple["Dataset", "Dataset"]:
         """A random `fraction` of the episodes, and the rest."""
@@ -231,9 +242,12 @@ class Dataset:
 
         write_minari(self, path)
 
+    def shown(self, parts: dict[str, np.ndarray]) -> Any:
+        """Rows of the store as users see them: an array, a dict, or a DataFrame for a table with text or gaps."""
+        return parts.get("", parts) if self.schema is None or "" in parts else self.schema.frame(parts)
+
     def _rows(self, rows: slice | np.ndarray) -> Any:
-        parts = {name: part[rows] for name, part in self.store.parts.items()}
-        return parts.get("", parts)
+        return self.shown({name: part[rows] for name, part in self.store.parts.items()})
 
     def _arrays(self) -> list[np.ndarray]:
         steps = [self.actions, self.rewards, self.terminals, self.ends, self.propensities]
@@ -262,7 +276,7 @@ def _read_propensities(column: Any, steps: int, space: ActionSpace) -> np.ndarra
     discrete = isinstance(space, DiscreteActions)
     if (strays := np.flatnonzero((values <= 0) | ~np.isfinite(values) | (discrete & (values > 1 + 1e-6)))).size:
         expected = "a probability above 0 and at most 1" if discrete else "a density above 0"
-        raise OffrlError(f"propensities, row {strays[0]}: {values[strays[0]]:g} is not {expected}; mend the cell.")
+        raise BadCell("propensities", strays[0], f"{values[strays[0]]:g} is not {expected}; mend the cell.")
     return values
 
 
@@ -275,7 +289,7 @@ def _check_masks(masks: np.ndarray, actions: np.ndarray, space: ActionSpace) -> 
     if space.size != width:
         raise OffrlError(f"action_masks have {width} columns for {space.size} actions; pass action_labels to match.")
     if (forbidden := np.flatnonzero(~masks[np.arange(len(masks)), space.indices(actions)])).size:
-        raise OffrlError(f"action_masks, row {forbidden[0]}: the logged action is not allowed; mend the mask.")
+        raise BadCell("action_masks", forbidden[0], "the logged action is not allowed; mend the mask.")
     return space
 
 

@@ -7,6 +7,18 @@ from collections.abc import Iterable
 class OffrlError(ValueError):
     """A mistake the user can mend. The message is one line that names the cause and the cure."""
 
+    def __init__(self, message: str, example: str = ""):
+        super().__init__(f"{message}\n{example}" if example else message)
+        self.line, self.example = message, example  # which is text to copy, and keeps its lines
+
+
+class BadCell(OffrlError):
+    """It keeps its place apart, so that a table's reader can name that as the file does."""
+
+    def __init__(self, role: str, row: int, problem: str, column: int | None = None):
+        super().__init__(f"{role}, row {row}{'' if column is None else f', column {column}'}: {problem}")
+        self.role, self.row, self.column, self.problem = role, row, column, problem
+
 
 class OffrlWarning(UserWarning):
     """Something that makes a result less trustworthy without stopping the work."""

@@ -1,5 +1,6 @@
 """Writes a dataset as a Minari folder that minari itself opens."""
 
+import dataclasses
 import os
 import re
 import tempfile
@@ -45,6 +46,8 @@ def write_minari(
         "minari_version": minari.__version__,
         OWN_METADATA: {"point_mass": point_mass},
     }
+    if data.schema:
+        metadata[OWN_METADATA]["schema"] = dataclasses.asdict(data.schema)
     if data.reference_scores:
         metadata["ref_min_score"], metadata["ref_max_score"] = data.reference_scores
 

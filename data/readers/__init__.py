@@ -10,6 +10,8 @@ from offrl.data.dataset import Dataset
 from offrl.data.errors import OffrlError, unknown
 from offrl.data.readers.hdf5 import read_hdf5
 from offrl.data.readers.npz import read_npz
+from offrl.data.tabular import SUFFIXES, suffix_of
+from offrl.data.tabular.roles import STYLE_OPTIONS, Columns
 
 READERS = {".h5": read_hdf5, ".hdf5": read_hdf5, ".hdf": read_hdf5, ".npz": read_npz}
 MINARI_ID = re.compile(r"\w[-\w]*(/[-\w]+)*-v\d+")
@@ -20,21 +22,30 @@ OPTIONS = [
 ]
 
 
-def read(source: str | os.PathLike[str], **options: Any) -> Dataset:
-    """Reads a file, a Minari folder or a Minari id. `options` are the keyword options of `Dataset.from_arrays`."""
-    for option in options.keys() - OPTIONS:
-        raise unknown("option", option, OPTIONS)
-    name, path = os.fspath(source), Path(source).expanduser()
+def read(source: Any, columns: Columns | None = None, **options: Any) -> Dataset:
+    """Reads a file, a DataFrame, a Minari folder or a Minari id. `options` are as for `offrl.load`."""
+    in_memory = not isinstance(source, str | os.PathLike)
+    name, path = ("the table", Path()) if in_memory else (os.fspath(source), Path(source).expanduser())
+    is_table = in_memory or (path.is_file() and suffix_of(path) in SUFFIXES)
     options = {"name": name} | {option: value for option, value in options.items() if value is not None}
+    for option in options.keys() - {*OPTIONS, *STYLE_OPTIONS}:
+        raise unknown("option", option, [*OPTIONS, *STYLE_OPTIONS])
     try:
-        if path.is_dir() or (not path.exists() and MINARI_ID.fullmatch(name)):
-            from offrl.data.readers.minari import fetch_minari, read_minari
+        if is_table:
+            from offrl.data.tabular.reader import read_table
 
-            return read_minari(path if path.is_dir() else fetch_minari(name), options)
-        if not path.exists():
+            return read_table(source if in_memory else path, columns, options)
+        if not (path.exists() or MINARI_ID.fullmatch(name)):
             raise OffrlError("there is no such file or folder; check the path, or give a Minari id.")
-        if path.suffix.lower() not in READERS:
-            raise OffrlError(f"cannot read this kind of file; give a Minari folder or one of {', '.join(READERS)}.")
-        return READERS[path.suffix.lower()](path, options)
+        if path.is_file() and path.suffix.lower() not in READERS:
+            kinds = ", ".join([*READERS, *SUFFIXES])
+            raise OffrlError(f"cannot read this kind of file; give a Minari folder or one of {kinds}.")
+        for option in (options.keys() - OPTIONS) | ({"columns"} if columns else set()):
+            raise OffrlError(f"{option} is for tables, and this is none; drop it.")
+        if path.is_file():
+            return READERS[path.suffix.lower()](path, options)
+        from offrl.data.readers.minari import fetch_minari, read_minari
+
+        return read_minari(path if path.is_dir() else fetch_minari(name), options)
     except OffrlError as error:
-        raise OffrlError(f"{name}: {error}") from None
+        raise OffrlError(f"{name}: {error.line}", error.example) from None

@@ -5,6 +5,7 @@ the metadata lacks the spaces.
 """
 
 import contextlib
+import dataclasses
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -25,6 +26,7 @@ from offrl.data.errors import OffrlError
 from offrl.data.gym_spaces import action_options, observation_categories, observation_parts, with_environment_bounds
 from offrl.data.minari_writer import ACTION_MASK, ACTION_PROBABILITY, OWN_METADATA
 from offrl.data.readers.flat import whole_file, with_remarks
+from offrl.data.schema import Schema
 
 
 def fetch_minari(dataset_id: str) -> Path:
@@ -67,6 +69,9 @@ def read_minari(folder: Path, options: dict[str, Any]) -> Dataset:
     if labels := own.get("action_labels"):
         found["actions"], declared = np.array(labels)[found["actions"]], {"action_labels": labels}
     data = with_remarks(Dataset.from_arrays(**(found | declared | options)), remarks)
+    if "schema" in own:
+        schema = Schema.from_json(own["schema"])
+        data = dataclasses.replace(data, schema=schema, column_names=schema.plain_columns)
     return with_environment_bounds(data, action_space)
 
 

@@ -1,0 +1,127 @@
+"""What a table's columns became. It travels with the log and with every policy trained on it.
+
+A table of complete numbers is one plain array. Any other has the parts `numbers`, `missing`, with a flag for each
+column that had gaps, and `category_0`, `category_1` and so on, whose code 0 stands for an empty cell.
+"""
+
+import dataclasses
+import functools
+import json
+import math
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+MAX_CATEGORIES = 10_000  # over all columns
+NUMBERS, MISSING = "numbers", "missing"
+LARGEST = float(np.finfo(np.float32).max)
+
+
+@dataclasses.dataclass(frozen=True)
+class Feature:
+    name: str
+    categories: tuple[str, ...] | None = None  # None for a number
+    fill: float = 0.0  # stands in for a missing number
+    flagged: bool = False  # whether the learner is told that it does
+
+    @functools.cached_property
+    def codes(self) -> dict[str, int]:
+        return {category: code for code, category in enumerate(self.categories or (), 1)}
+
+
+@dataclasses.dataclass(frozen=True)
+class Schema:
+    features: tuple[Feature, ...]  # numbers first
+    actions: tuple[str, ...] = ()  # the columns' names
+    allowed: tuple[str, ...] = ()
+
+    @classmethod
+    def from_json(cls, saved: Mapping[str, Any]) -> "Schema":
+        features = (
+            Feature(**{**each, "categories": None if each["categories"] is None else tuple(each["categories"])})
+            for each in saved["features"]
+        )
+        return cls(tuple(features), tuple(saved["actions"]), tuple(saved["allowed"]))
+
+    @functools.cached_property
+    def names(self) -> tuple[str, ...]:
+        return tuple(feature.name for feature in self.features)
+
+    @functools.cached_property
+    def numbers(self) -> list[Feature]:
+        return [feature for feature in self.features if feature.categories is None]
+
+    @functools.cached_property
+    def category_parts(self) -> dict[str, Feature]:
+        return {f"category_{index}": feature for index, feature in enumerate(self.features[len(self.numbers) :])}
+
+    @functools.cached_property
+    def flagged(self) -> np.ndarray:
+        return np.flatnonzero([feature.flagged for feature in self.numbers])
+
+    @functools.cached_property
+    def fills(self) -> np.ndarray:
+        return np.array([feature.fill for feature in self.numbers], np.float32)
+
+    @property
+    def numbers_part(self) -> str:
+        return NUMBERS if self.category_parts or self.flagged.size else ""
+
+    @property
+    def plain_columns(self) -> tuple[str, ...]:
+        return () if self.numbers_part else self.names
+
+    @property
+    def states(self) -> dict[str, range]:
+        return {part: range(len(feature.codes) + 1) for part, feature in sorted(self.category_parts.items())}
+
+    def parts(self, numbers: Any, codes: Sequence[Any], xp: Any = np) -> dict[str, Any]:
+        """From rows of numbers, NaN where missing, and each category's codes. `xp` is numpy or jax.numpy."""
+        parts = dict(zip(self.category_parts, codes, strict=True))
+        if self.numbers:
+            missing = xp.isnan(numbers)
+            parts[self.numbers_part] = xp.where(missing, self.fills, numbers)
+            if self.flagged.size:
+                parts[MISSING] = missing[:, self.flagged].astype(xp.uint8)
+        return dict(sorted(parts.items()))
+
+    def parts_of_clean_row(self, row: dict[Any, Any]) -> dict[str, np.ndarray] | None:
+        """For one row of Python numbers and known text, under the log's own names; for any other, None.
+
+        A server's rows are like this, and reading them as a sheet would take far longer than the policy does.
+        """
+        cells = [row.get(name, row) for name in self.names]
+        numbers = [math.nan if cell is None else cell for cell in cells[: len(self.numbers)]]
+        pairs = zip(self.category_parts.values(), cells[len(numbers) :], strict=True)
+        codes = [feature.codes.get(str(cell)) if isinstance(cell, str | int) else None for feature, cell in pairs]
+        if None in codes or not all(isinstance(cell, float | int) and not abs(cell) > LARGEST for cell in numbers):
+            return None
+        return self.parts(np.array([numbers], np.float32), np.array(codes, np.float32)[:, None])
+
+    def frame(self, parts: Mapping[str, np.ndarray]) -> "pd.DataFrame":
+        """The inverse of `parts`."""
+        import pandas as pd
+
+        cells: dict[str, Any] = {each.name: parts[self.numbers_part][:, i] for i, each in enumerate(self.numbers)}
+        for index, column in enumerate(self.flagged):
+            cells[self.names[column]] = np.where(parts[MISSING][:, index], np.nan, cells[self.names[column]])
+        for part, feature in self.category_parts.items():
+            cells[feature.name] = pd.Categorical.from_codes(parts[part].astype(int) - 1, feature.categories)
+        return pd.DataFrame(cells)
+
+    def split(self, labels: np.ndarray) -> np.ndarray:
+        """Labels that combine several action columns, as rows with a cell for each."""
+        distinct, places = np.unique(labels, return_inverse=True)
+        return np.array(list(map(json.loads, distinct)), object)[places]
+
+    def joined(self, rows: Any) -> np.ndarray:
+        """The inverse of `split`."""
+        return np.array([json.dumps(row) for row in np.asarray(rows, object).reshape(-1, len(self.actions)).tolist()])
+
+    def __str__(self) -> str:
+        described = [each.name + (f" ({len(each.codes):,} categories)" if each.codes else "") for each in self.features]
+        return ", ".join(described[:30]) + (f" and {len(described) - 30:,} more" if len(described) > 30 else "")

@@ -1,0 +1,121 @@
+"""A table's action columns, with the propensities and the allowed actions that go with them."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from offrl.data.actions import DiscreteActions, check_action_count
+from offrl.data.errors import OffrlError
+from offrl.data.tabular.cells import ALMOST_NUMBER, NUMBER, WHOLE_NUMBER, Column, as_numpy, label_text
+from offrl.data.tabular.sheet import Sheet
+
+FRACTION = r"^[-+]?(\d*[.,]\d+|\d+\.)(e[-+]?\d+)?$|^[-+]?\d+e[-+]?\d+$|^[-+]?(nan|inf)$"
+
+
+def action_columns(sheet: Sheet, names: Sequence[str]) -> list[Column]:
+    """An object with one key in each row, as ReAgent logs, is one column of those keys."""
+    found = [sheet.column(leaf) for name in names for leaf in sheet.spread(name)]
+    if len(names) > 1 or names[0] not in sheet.nested or len(found) < 2:
+        return found
+    filled = ~np.stack([column.empty for column in found], 1)
+    if (filled.sum(1) > 1).any():
+        return found
+    keys = pa.array([column.name.removeprefix(f"{names[0]}.") for column in found])
+    chosen = keys.take(pa.array(filled.argmax(1), mask=~filled.any(1)))
+    return [Column(names[0], chosen, sheet.row_number, sheet.style)]
+
+
+def read_actions(given: Sequence[Column], options: dict[str, Any]) -> tuple[np.ndarray, list[str]]:
+    """Rows of numbers, or labels; several columns' labels combine into one, as JSON. Then any remarks."""
+    kind, declared = options.get("action_kind"), options.get("action_labels")
+    guessed = kind is None and declared is None and "action_bounds" not in options
+    if guessed:
+        kind = "continuous" if any(map(_has_fractions, given)) else "discrete"
+    if kind == "continuous" or (kind is None and declared is None):
+        options["action_kind"], cure = "continuous", 'mend the cell, or set action_kind = "discrete"'
+        numbers = [column.numbers(cure=cure) for column in given]
+        for column, values in zip(given, numbers, strict=True):
+            column.refuse(np.isnan(values), "holds no action; fill it in.")
+        return np.stack(numbers, 1), []
+
+    options["action_kind"] = kind or "discrete"
+    labels, places = zip(*(_labels(column.filled()) for column in given), strict=True)
+    if len(given) > 1:
+        combinations, combined = np.unique(np.stack(places, 1), axis=0, return_inverse=True)
+        check_action_count(len(combinations))
+        rows = [[own[place] for own, place in zip(labels, row, strict=True)] for row in combinations]
+        if declared is not None:
+            options["action_labels"] = list(map(json.dumps, declared))
+        return np.array(list(map(json.dumps, rows)))[combined.ravel()], []
+    own = labels[0]
+    if declared is not None and np.iterable(declared):
+        by_text = {label_text(label): label for label in declared}
+        given[0].refuse(~np.isin(list(map(label_text, own)), list(by_text))[places[0]], "is not among action_labels.")
+        own = [by_text[label_text(label)] for label in own]
+    hint = f'The actions are {len(own)} whole numbers, read as choices; for amounts, set action_kind = "continuous".'
+    amounts = guessed and type(own[0]) is int and sorted(own) != list(range(len(own)))
+    return np.array(own)[places[0]], [hint] * amounts
+
+
+def _has_fractions(column: Column) -> bool:
+    if column.is_text:
+        return bool(column.matches(FRACTION).any())
+    return bool(pa.types.is_floating(column.values.type) or pa.types.is_decimal(column.values.type))
+
+
+def _labels(column: Column) -> tuple[list[Any], np.ndarray]:
+    """Numbers and booleans are such labels in every format, text files included."""
+    values, places = column.distinct()
+    check_action_count(len(values))
+    texts = list(map(label_text, values.to_pylist()))
+    first_rows = np.unique(places, return_index=True)[1]
+    spelled = Column(column.name, pa.array(texts), lambda place: column.row_number(first_rows[place]), column.style)
+    if spelled.matches(WHOLE_NUMBER).all():
+        return list(map(int, texts)), places
+    if set(texts) <= {"true", "false"}:
+        return [text == "true" for text in texts], places
+    if _has_fractions(spelled) and spelled.matches(f"{NUMBER}|{ALMOST_NUMBER}").all():
+        numbers = (spelled if column.is_text else column.take(first_rows)).numbers(np.float64).tolist()
+        return list(map(int, numbers)) if all(map(float.is_integer, numbers)) else numbers, places
+    return [str(value) for value in values.to_pylist()], places
+
+
+def read_masks(given: Sequence[Column], space: DiscreteActions) -> np.ndarray:
+    """From a column of lists, where an empty one restricts nothing, or from a flag column for each action."""
+    if len(given) > 1:
+        _check_order(given[0], len(given), space)
+        return np.stack([column.flags() for column in given], 1)
+    lists, places = given[0].lists()
+    position = {label_text(label): index for index, label in enumerate(space.labels)}
+    masks = np.zeros((len(lists), space.size), bool)
+    for place, labels in enumerate(lists):
+        # What the log never took has no label, and so can never be chosen.
+        masks[place, [position[text] for text in map(label_text, labels) if text in position]] = True
+        masks[place] |= not labels
+    given[0].refuse(~masks.any(1)[places], f"allows none of the actions ({space}); write a list as a|b or [1, 2].")
+    return masks[places]
+
+
+def read_propensities(column: Column, actions: np.ndarray, space: Any) -> np.ndarray:
+    """A cell holds the logged action's own, or a list with every action's."""
+    column = column.filled("fill it in, or drop the role to have propensities fitted")
+    if not (column.is_list or (column.is_text and column.matches(r"^\[").any())):
+        return column.numbers(np.float64)
+    lists, places = column.lists()
+    _check_order(column, len(lists[0]), space)
+    fitting = [len(each) == space.size and all(isinstance(item, int | float) for item in each) for each in lists]
+    column.refuse(~np.array(fitting)[places], f"is not a list of {space.size} probabilities; mend it.")
+    return as_numpy(lists[:-1])[places, space.indices(actions)]
+
+
+def _check_order(column: Column, width: int, space: Any) -> None:
+    """An entry for each action means something only if the actions have an order."""
+    ordered = isinstance(space, DiscreteActions) and (space.origin == "declared" or space.labels == tuple(range(width)))
+    if not ordered or space.size != width:
+        raise OffrlError(
+            f"the column {column.name!r} belongs to {width} entries, one for each action, and the actions are {space}; "
+            "list them all in that order in action_labels."
+        )

@@ -1,0 +1,128 @@
+"""Puts a table's rows in order, and pairs each observation with the action that followed it."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from offrl.data.errors import OffrlError
+from offrl.data.store import UNKNOWN
+from offrl.data.tabular.cells import Column, as_numpy
+from offrl.data.tabular.roles import Roles
+from offrl.data.tabular.sheet import Sheet
+
+
+class Steps(NamedTuple):
+    """Rows are the sheet's."""
+
+    seen: np.ndarray  # each step's observation, then the observations that close episodes
+    acted: np.ndarray  # each step's action and reward
+    successors: np.ndarray  # each step's next place in `seen`
+    terminals: np.ndarray
+    ends: np.ndarray
+    ids: Any  # an Arrow array with each episode's, or None
+    remarks: list[str]
+
+
+def find_steps(sheet: Sheet, roles: Roles, action: Column, no_action: np.ndarray) -> Steps:
+    order, last, ids, remarks = _ordered(sheet, roles, no_action)
+    terminals, timeouts = (
+        sheet.column(name).flags()[order] if isinstance(name, str) else np.zeros(len(order), bool)
+        for name in (roles.terminal, roles.timeout)
+    )
+    if last is None:
+        one_step = not isinstance(roles.terminal, str) and roles.timeout is None
+        last = terminals | timeouts | no_action[order] | one_step
+        terminals |= one_step and roles.terminal is not False
+        last[-1] = True
+    first = np.append(True, last[:-1])
+    late = roles.observed == "after_action"
+    closing = last & (late | no_action[order])
+    acts = ~first if late else ~closing
+    cure = "only an episode's last row may hold an observation alone"
+    action.take(order).refuse(no_action[order] & acts, f"holds no action; {cure}.")
+    steps = np.flatnonzero(~closing).astype(np.int32)
+    if not steps.size:
+        raise OffrlError("no row holds both an observation and an action; check the roles.")
+    closed = np.append(closing[1:], False)[steps] & ~last[steps]
+    ends = last[steps] | closed
+    if isinstance(roles.reward, str) and not late and closing.any():
+        rewards = sheet.column(roles.reward).take(order[closing])
+        cure = 'if a row holds what its action led to, set observed = "after_action"'
+        rewards.refuse(np.nan_to_num(rewards.numbers()) != 0, f"is a reward in a row without an action; {cure}.")
+
+    flags = []
+    for name, flagged in ((roles.terminal, terminals), (roles.timeout, timeouts)):
+        own = flagged[steps + late]
+        own[closed] |= flagged[steps[closed] + 1]
+        if isinstance(name, str):
+            cure = "flag only its last row, or give what follows another id"
+            sheet.column(name).take(order[steps + late]).refuse(own & ~ends, f"ends an episode that goes on; {cure}.")
+        flags.append(own)
+    terminals = flags[0] | (ends & ~flags[1] & (roles.terminal is True))
+    if cut := int((ends & ~terminals & ~flags[1]).sum()):
+        cure = "" if roles.terminal is not None else " If the task ended there, set terminal = true."
+        remarks.append(f"Episodes that end without a flag count as cut by a timeout: {cut:,}.{cure}")
+    if lone := int((first & closing).sum()):
+        remarks.append(f"Episodes of one observation and no action after it were left out: {lone:,}.")
+    if late:
+        remarks.append(f"First rows serve only as observations, since none precedes their action: {first.sum():,}.")
+    elif closed.any():
+        remarks.append(f"Last rows without an action serve only as final observations: {closed.sum():,}.")
+
+    successors = np.where(ends, UNKNOWN, np.arange(1, len(steps) + 1, dtype=np.int32)).astype(np.int32)
+    successors[closed] = len(steps) + np.arange(closed.sum())
+    acted = order[steps + late]
+    seen = np.concatenate([order[steps], order[steps[closed] + 1]]) if closed.any() else acted
+    return Steps(seen, acted, successors, terminals, ends, ids and ids.filter(~closing[first]), remarks)
+
+
+def _ordered(sheet: Sheet, roles: Roles, no_action: np.ndarray) -> tuple[np.ndarray, np.ndarray | None, Any, list[str]]:
+    """The rows in order and, given an episode column, which of them come last and the episodes' ids."""
+    order = np.arange(sheet.rows, dtype=np.int32)
+    clock = None if roles.time is None else sheet.column(roles.time)
+    times, untimed = None, np.zeros(sheet.rows, bool)
+    if clock is not None:
+        # A closing row may have no time of its own.
+        untimed = clock.empty & no_action & (roles.episode is not None)
+        times = (clock.take(order[~untimed]) if untimed.any() else clock).times()
+        if untimed.any():
+            times = np.insert(times, np.flatnonzero(untimed) - np.arange(untimed.sum()), times.max() + 1)
+    if roles.episode is None:
+        return order if times is None else np.argsort(times, kind="stable").astype(np.int32), None, None, []
+
+    ids, episodes = _ranked(sheet.column(roles.episode).filled())
+    later = episodes[1:] == episodes[:-1]
+    if not ((episodes[1:] > episodes[:-1]) | (later if times is None else later & (times[1:] > times[:-1]))).all():
+        order = np.lexsort([episodes] if times is None else [times, episodes]).astype(np.int32)
+    last = np.append(np.diff(episodes[order]) != 0, True)
+    if clock is None or times is None:
+        return order, last, ids, []
+    gaps, inside = np.diff(times[order]), ~last[:-1]
+    if (repeats := np.flatnonzero((gaps == 0) & inside)).size:
+        row, again = order[repeats[0] : repeats[0] + 2]
+        episode = str(ids[episodes[row]].as_py())
+        raise clock.error(again, f"repeats the time of row {sheet.row_number(row)} in episode {episode!r}; keep one.")
+    inside &= ~untimed[order[1:]]
+    usual = np.quantile(gaps[inside], 0.5, method="lower") if inside.any() else 0
+    if (wide := np.flatnonzero(inside & (gaps > 1.5 * usual))).size:
+        where = f"{len(wide):,} steps, the first after row {sheet.row_number(order[wide[0]])}"
+        return order, last, ids, [f"There is a gap in {clock.name!r} at {where}; each still counts as one step."]
+    return order, last, ids, []
+
+
+def _ranked(column: Column) -> tuple[Any, np.ndarray]:
+    """The distinct ids in order, whole numbers by size, and each row's place among them."""
+    ids, places = column.distinct()
+    if pa.types.is_integer(ids.type):
+        order = pc.sort_indices(ids)
+    else:
+        ids = ids.cast(pa.string())
+        digits = pc.if_else(pc.match_substring_regex(ids, r"^-?\d{1,18}$"), ids, None).cast(pa.int64())
+        order = pc.sort_indices(
+            pa.table([digits, ids], ["number", "text"]), [("number", "ascending"), ("text", "ascending")]
+        )
+    ranks = np.empty(len(ids), np.int32)
+    ranks[as_numpy(order)] = np.arange(len(ids), dtype=np.int32)
+    return ids.take(order), ranks[places]

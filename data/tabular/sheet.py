@@ -1,0 +1,258 @@
+"""Opens a table as named columns. The standard library finds a text file's delimiter, and Arrow parses it."""
+
+import contextlib
+import csv
+import dataclasses
+import fnmatch
+import functools
+import io
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv as arrow_csv
+from pyarrow import json as arrow_json
+from pyarrow import parquet
+
+from offrl.data.errors import OffrlError
+from offrl.data.tabular import suffix_of
+from offrl.data.tabular.cells import Column, as_numpy
+from offrl.data.tabular.roles import Style
+
+DELIMITERS = ",;\t|"
+TITLE_LINES = 50  # the most that may stand above the header
+BLOCK_BYTES = 2**24  # the longest row
+
+
+def plain(name: str) -> str:
+    """A column's name without what differs from one save to the next."""
+    return " ".join(name.split()).casefold()
+
+
+@dataclasses.dataclass
+class Sheet:
+    """Columns are read when asked for. A nested field is the column `parent.child`, and a list's item `parent.0`."""
+
+    readers: dict[str, Callable[[], Any]]
+    rows: int
+    style: Style
+    numbers: np.ndarray | None = None  # of the rows, if they are not counted from 0
+    nested: frozenset[str] = frozenset()  # the columns whose fields are columns too
+    repeated: frozenset[str] = frozenset()
+    remarks: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, fields: Sequence[Any], read: Callable[[int], Any], rows: int, style: Style, **more: Any) -> "Sheet":
+        """From Arrow fields, and the function that reads the column at a position."""
+        found: list[tuple[str, Callable[[], Any]]] = []
+        nested = set()
+
+        def add(name: str, kind: Any, reader: Callable[[], Any]) -> None:
+            found.append((name, reader))
+            for index, child in enumerate(kind if pa.types.is_struct(kind) else ()):
+                nested.add(name)
+                add(
+                    f"{name}.{child.name}", child.type, functools.partial(lambda i: pc.struct_field(reader(), i), index)
+                )
+
+        for index, field in enumerate(fields):
+            add(field.name.strip(), field.type, functools.partial(read, index))
+        names, counts = np.unique([name for name, _ in found], return_counts=True)
+        return cls(dict(found), rows, style, nested=frozenset(nested), repeated=frozenset(names[counts > 1]), **more)
+
+    @property
+    def names(self) -> list[str]:
+        return [name for name in self.readers if name and name not in self.nested]
+
+    def find(self, name: str) -> str | None:
+        """The column of this name, whatever its letter case and spaces."""
+        found = [name] if name in self.readers else [own for own in self.readers if plain(own) == plain(name)]
+        if len(found) > 1 or (found and found[0] in self.repeated):
+            raise OffrlError(f"several columns are named {name!r}; rename all but one.")
+        parent, _, item = name.rpartition(".")
+        if not found and item.isdigit() and (own := parent and self.find(parent)) and name in self.spread(own):
+            return name
+        return found[0] if found else None
+
+    def matching(self, pattern: str) -> list[str]:
+        """In the file's order. A column that has the very name wins, so that names may hold any character."""
+        if (own := self.find(pattern)) is not None:
+            return [own]
+        return [name for name in self.names if fnmatch.fnmatchcase(plain(name), plain(pattern))]
+
+    def spread(self, name: str) -> list[str]:
+        """The columns that hold a nested column's fields or a list's items; or else just its own."""
+        if name in self.nested:
+            children = [each for each in self.names if each.startswith(f"{name}.")]
+            return list(dict.fromkeys(leaf for child in children for leaf in self.spread(child)))
+        values = self.readers[name]()
+        column = Column(name, values, self.row_number, self.style)
+        if not column.is_list:
+            return [name]
+        lengths = as_numpy(pc.list_value_length(values), -1)
+        column.refuse((lengths >= 0) & (lengths != lengths.max()), f"has not {lengths.max()} items, as other rows do.")
+        items = {f"{name}.{item}": functools.partial(pc.list_element, values, item) for item in range(lengths.max())}
+        self.readers |= items
+        return list(items)
+
+    def frame(self) -> Any:
+        """A DataFrame of the cells as they are."""
+        for name in self.repeated - {""}:
+            self.find(name)
+        outer = [name for name in self.readers if not any(name.startswith(f"{own}.") for own in self.nested)]
+        with _readable():
+            return pa.table({name: self.readers[name]() for name in outer}).to_pandas()
+
+    def row_number(self, row: int) -> int:
+        return int(row if self.numbers is None else self.numbers[row])
+
+    def column(self, name: str) -> Column:
+        if (own := self.find(name)) is None:
+            raise self.lacks(name)
+        with _readable():
+            return Column.of(own, self.readers[own](), self.row_number, self.style)
+
+    def lacks(self, name: str) -> OffrlError:
+        names = self.names
+        listed = ", ".join(map(repr, names[:60])) + (", ..." if len(names) > 60 else "")
+        cure = "set delimiter" if len(names) == 1 else "check the name"
+        return OffrlError(f"there is no column {name!r}, only {listed or 'none'}; {cure}.")
+
+
+def open_sheet(source: Any, style: Style, wanted: Sequence[str] = ()) -> Sheet:
+    """Opens a path, a DataFrame, an Arrow table or a dict of columns. A header is the line that names `wanted`."""
+    with _readable():
+        if not isinstance(source, Path):
+            return _from_memory(source, style)
+        if suffix_of(source) in (".parquet", ".pq"):
+            file = parquet.ParquetFile(source)
+            fields = list(file.schema_arrow)
+            return Sheet.of(fields, lambda i: file.read([fields[i].name]).column(0), file.metadata.num_rows, style)
+        if suffix_of(source) in (".json", ".jsonl", ".ndjson"):
+            return _from_json(source, style)
+        return _from_text(source, style, wanted)
+
+
+@contextlib.contextmanager
+def _readable() -> Iterator[None]:
+    try:
+        yield
+    except OffrlError:
+        raise
+    except (UnicodeError, pa.ArrowException, OSError, csv.Error) as error:
+        if isinstance(error, UnicodeError) or "invalid UTF8" in str(error):
+            cure = 'set encoding, such as "cp1252" or "utf-16", or save it as UTF-8'
+            raise OffrlError(f"its bytes are not in the expected encoding; {cure}.") from None
+        raise OffrlError(
+            f"it cannot be read as a table ({str(error).splitlines()[0]}); mend or copy it again."
+        ) from None
+
+
+def _from_memory(table: Any, style: Style) -> Sheet:
+    if isinstance(table, pa.Table):
+        return Sheet.of(list(table.schema), table.column, table.num_rows, style)
+    names, cells = zip(*table.items(), strict=True) if len(table.keys()) else ((), ())
+    if isinstance(table, Mapping):
+        names, cells = zip(*_flattened(table), strict=True) if table else ((), ())
+    if len(lengths := {len(column) for column in cells}) > 1:
+        raise OffrlError("its columns hold different numbers of rows; give each the same.")
+
+    def read(index: int) -> Any:
+        try:
+            return pa.array(cells[index], from_pandas=True)
+        except (pa.ArrowInvalid, pa.ArrowTypeError):
+            # A column of mixed types is read as a text file's would be, which names the odd cell.
+            return pa.array([None if cell is None or cell != cell else str(cell) for cell in cells[index]])
+
+    first = (next((cell for cell in itertools.islice(column, 100) if isinstance(cell, dict)), None) for column in cells)
+    kinds = [pa.null() if cell is None else read(index).type for index, cell in enumerate(first)]
+    fields = [pa.field(str(name), kind) for name, kind in zip(names, kinds, strict=True)]
+    return Sheet.of(fields, read, max(lengths, default=0), style)
+
+
+def _flattened(table: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, cells in table.items():
+        if isinstance(cells, Mapping):
+            yield from _flattened(cells, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", list(cells) if np.ndim(cells[:1]) > 1 else cells
+
+
+def _text(path: Path, style: Style) -> io.TextIOWrapper:
+    encoding = "utf-8-sig" if style.encoding == "utf-8" else style.encoding
+    return io.TextIOWrapper(pa.input_stream(str(path)), encoding)
+
+
+def _from_json(path: Path, style: Style) -> Sheet:
+    with _text(path, style) as file:
+        content = file.read().encode()
+    if content.lstrip()[:1] != b"{":
+        raise OffrlError("it is not JSON Lines; write one object on each line.")
+    table = arrow_json.read_json(pa.BufferReader(content), arrow_json.ReadOptions(block_size=BLOCK_BYTES))
+    return Sheet.of(list(table.schema), table.column, table.num_rows, style, numbers=np.arange(table.num_rows) + 1)
+
+
+def _from_text(path: Path, style: Style, wanted: Sequence[str]) -> Sheet:
+    with _text(path, style) as file:
+        lines = [_split(line, style) for line in itertools.islice(file, TITLE_LINES)]
+    if not lines:
+        raise OffrlError("the file is empty.")
+
+    def fit(line: int) -> tuple[int, bool]:
+        cells = [plain(cell) for cell in lines[line][0] if cell.strip()]
+        return sum(plain(name) in cells or bool(fnmatch.filter(cells, plain(name))) for name in wanted), len(cells) > 1
+
+    header = max(range(len(lines)), key=fit)
+    (names, delimiter), blank, ragged = lines[header], [], []
+
+    def odd_row(row: Any) -> str:
+        (ragged if row.text.strip(f" \t{delimiter}") else blank).append(row)
+        return "error" if ragged else "skip"
+
+    keys = list(map(str, range(len(names))))
+    try:
+        table = arrow_csv.read_csv(
+            pa.input_stream(str(path)),
+            # Only one thread knows the rows' numbers.
+            arrow_csv.ReadOptions(
+                use_threads=False,
+                block_size=BLOCK_BYTES,
+                skip_rows=header + 1,
+                column_names=keys,
+                encoding=style.encoding,
+            ),
+            arrow_csv.ParseOptions(
+                delimiter=delimiter, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=odd_row
+            ),
+            arrow_csv.ConvertOptions(column_types=dict.fromkeys(keys, pa.string())),
+        )
+    except pa.ArrowInvalid:
+        if not ragged:
+            raise
+        raise OffrlError(
+            f"row {ragged[0].number} has {ragged[0].actual_columns} cells, and the header in row {header + 1} has "
+            f"{len(names)}: {ragged[0].text[:60]!r}; mend or remove the row, or set delimiter if it is not {delimiter!r}."
+        ) from None
+    numbers = np.setdiff1d(np.arange(table.num_rows + len(blank)) + header + 2, [row.number for row in blank], True)
+    empty = np.ones(table.num_rows, bool)
+    for column in itertools.takewhile(lambda _: empty.any(), table.columns):
+        empty &= as_numpy(pc.equal(pc.utf8_trim_whitespace(column), ""))
+    if empty.any():
+        table, numbers = table.filter(~empty), numbers[~empty]
+    skipped = {"Lines above the header": header, "Empty rows": len(blank) + int(empty.sum())}
+    remarks = tuple(f"{what} were left out: {count:,}." for what, count in skipped.items() if count)
+    fields = [pa.field(name, pa.string()) for name in names]
+    return Sheet.of(fields, table.column, table.num_rows, style, numbers=numbers, remarks=remarks)
+
+
+def _split(line: str, style: Style) -> tuple[list[str], str]:
+    """A line's cells and their delimiter. Headers are sniffed, since the rows' decimal commas would mislead."""
+    delimiter = style.delimiter or DELIMITERS[0]
+    if style.delimiter is None:
+        with contextlib.suppress(csv.Error):  # a line of one cell
+            delimiter = csv.Sniffer().sniff(line[:2000], DELIMITERS).delimiter
+    return next(csv.reader([line], delimiter=delimiter), []), delimiter
