@@ -18,10 +18,12 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse import csgraph
 
 from offrl.algos.ope.weighting import Episodes
 
 ENDED, UNKNOWN = -2, -1  # in place of a next state
+FEW_STEPS, SMALLEST_CHANCE = 5, 1e-6
 TOLERANCE = 1e-11
 # A policy that outlasts this many of the longest episodes, and as many horizons of the discount, has no value.
 PATIENCE, MIN_SWEEPS = 50, 10_000
@@ -142,9 +144,18 @@ class Chain:
 
     def _policy(self, probabilities: np.ndarray) -> tuple[sparse.csr_array, np.ndarray]:
         """From states to logged pairs; and each state's mass on other actions, which follows the behaviour."""
-        logged = self._by_state(probabilities[self.steps.pairs[0]] * (self.counts > 0))
-        unlogged = 1 - logged.sum(1)
-        return logged + sparse.diags_array(unlogged) @ self._behaviour, unlogged.clip(0)
+
+        def following(known: np.ndarray) -> tuple[sparse.csr_array, np.ndarray]:
+            logged = self._by_state(probabilities[self.steps.pairs[0]] * known)
+            unlogged = 1 - logged.sum(1)
+            return logged + sparse.diags_array(unlogged) @ self._behaviour, unlogged.clip(0)
+
+        policy, unlogged = following(self.counts > 0)
+        if self.steps.discount < 1 or math.isfinite(self.steps.horizon):
+            return policy, unlogged
+        # A few steps that happened to stay put are no proof of an endless loop, so they count as not logged.
+        trapped = _cannot_end(policy @ self._moves)[self._owners]
+        return following(self.counts > np.where(trapped, FEW_STEPS, 0)) if trapped.any() else (policy, unlogged)
 
     def _backward(self, policy: sparse.csr_array) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """Q, V and the next step's V with 1, 2, ... steps left, until nothing changes."""
@@ -155,6 +166,14 @@ class Chain:
             yield q_values, values, next_values
             if np.abs(values - next_values).max() <= TOLERANCE * np.abs(values).max():
                 return
+
+
+def _cannot_end(moves: sparse.csr_array) -> np.ndarray:
+    """The states from which no path leads to a termination."""
+    endings = np.flatnonzero(moves.sum(1) < 1 - SMALLEST_CHANCE)
+    if not endings.size:
+        return np.ones(moves.shape[0], bool)
+    return np.isinf(csgraph.dijkstra((moves > SMALLEST_CHANCE).T, indices=endings, min_only=True))
 
 
 def behaviour_table(steps: Steps, used: np.ndarray, allowed: np.ndarray) -> np.ndarray:

@@ -34,6 +34,11 @@ OUT_OF_BOUNDS = 0.05  # of the actions' range
 Member = tuple[Any, Any]  # its state and its config
 
 
+def usual_updates(episode_steps: float, discount: float) -> float:
+    reach = min(episode_steps, 2 / (1 - discount)) if discount < 1 else episode_steps
+    return float(np.clip(UPDATES_PER_STEP * reach, *UPDATES))
+
+
 class Networks:
     def __init__(self, targets: Sequence[Target]):
         self._targets, self._question = targets, targets[0].question
@@ -110,8 +115,7 @@ class Networks:
     def _config(self, config: Any, unit: float = 1.0, effort: int = 1) -> Any:
         question, settings = self._question, self._question.settings
         reach = question.episodes.longest if question.reaches_horizon else math.inf
-        reach = min(reach, 2 / (1 - question.discount)) if question.discount < 1 else reach
-        steps = settings.steps or effort * float(np.clip(UPDATES_PER_STEP * reach, *UPDATES))
+        steps = settings.steps or effort * usual_updates(reach, question.discount)
         return config(
             **settings_of(settings) | {"steps": steps},
             discount=question.discount,

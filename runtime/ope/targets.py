@@ -13,7 +13,7 @@ from offrl.data import Dataset
 from offrl.data.actions import MAX_ACTIONS, ContinuousActions, DiscreteActions
 from offrl.data.errors import OffrlError
 from offrl.runtime.actor import Memory, Seen
-from offrl.runtime.fit import check_log
+from offrl.runtime.fit import as_seen_by, check_log
 from offrl.runtime.ope.question import DRAW_STREAM, Question
 from offrl.runtime.policy import Policy
 
@@ -208,7 +208,7 @@ class Function(Target):
 
 def _call(function: Callable[[Any], Any], data: Dataset, parts: dict[str, np.ndarray]) -> np.ndarray:
     parts = {name: part.astype(int) if name in data.categories else part.copy() for name, part in parts.items()}
-    answer = np.asarray(function(parts.get("", parts)))
+    answer = np.asarray(function(data.shown(parts)))
     if answer.dtype.kind not in "biuf" or not np.isfinite(answer).all():
         raise OffrlError("The policy returned something other than finite numbers; mend the function.")
     return answer.astype(np.float64)
@@ -217,6 +217,8 @@ def _call(function: Callable[[Any], Any], data: Dataset, parts: dict[str, np.nda
 def with_their_actions(data: Dataset, policies: Sequence[Any]) -> Dataset:
     """Checks that the policies fit the log, and adds the discrete actions that only they know."""
     labels = list(getattr(data.action_space, "labels", ()))
+    for first in [policy for policy in policies if isinstance(policy, Policy)][:1]:
+        data = as_seen_by(first.actor.blueprint.codec, data)
     for policy in policies:
         if isinstance(policy, Policy):
             check_log(data, policy.actor.blueprint.codec)

@@ -1,0 +1,1 @@
+"""`offrl.export`: a policy as one file that runs without offrl."""

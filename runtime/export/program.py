@@ -1,0 +1,122 @@
+"""One step of a policy as a plain function of named arrays, for any size of batch."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
+from jax.interpreters.partial_eval import dce_jaxpr
+
+from offrl.data.actions import DiscreteActions
+from offrl.runtime.actor import Memory, Seen, traced_log_probs, traced_step
+from offrl.runtime.policy import Policy
+
+OBSERVATION, ACTION, PROBABILITY, PROBABILITIES = "observation", "action", "probability", "probabilities"
+MASK, FIRST, LAST_REWARD, UNIFORM, SEED = "action_mask", "first", "last_reward", "uniform", "seed"
+Shapes = dict[str, jax.ShapeDtypeStruct]
+
+
+class Program(NamedTuple):
+    """Shapes are those of one row. Discrete actions and categories are indices."""
+
+    one_row: Callable[..., list[Array]]  # takes and returns arrays in the order of the shapes
+    inputs: Shapes
+    outputs: Shapes
+    categories: dict[str, tuple[str, ...]]  # by input: the text of the codes from 1 on
+
+    def batch_shapes(self) -> list[jax.ShapeDtypeStruct]:
+        (batch,) = jax.export.symbolic_shape("batch")
+        return [jax.ShapeDtypeStruct((batch, *row.shape), row.dtype) for row in self.inputs.values()]
+
+
+def program_of(policy: Policy, masks: bool) -> Program:
+    """A policy takes only the inputs that it reads."""
+    step = _Step(policy, masks)
+    traced, outputs = jax.make_jaxpr(step, return_shape=True)(step.inputs)
+    jaxpr, used = dce_jaxpr(traced.jaxpr, True, instantiate=[name in step.observed for name in sorted(step.inputs)])
+    pruned = jaxpr_as_fun(ClosedJaxpr(jaxpr, traced.consts))
+    taken = [name for name, needed in zip(sorted(step.inputs), used, strict=True) if needed]
+    inputs = {name: shape for name, shape in step.inputs.items() if name in taken}
+
+    def one_row(*arrays: Array) -> list[Array]:
+        named = dict(zip(inputs, arrays, strict=True))
+        return list(pruned(*(named[name] for name in taken)))
+
+    return Program(one_row, inputs, dict(sorted(outputs.items())), step.categories)
+
+
+class _Step:
+    """Of one row. Algorithms may ask for their batch's length, which a batch of any size does not have."""
+
+    def __init__(self, policy: Policy, masks: bool):
+        self._policy, self._blueprint = policy, policy.actor.blueprint
+        codec, schema, row = self._blueprint.codec, policy.schema, jax.ShapeDtypeStruct
+        self.categories: dict[str, tuple[str, ...]] = {}
+        if schema is None:
+            self.observed = {field.name or OBSERVATION: row(field.shape, field.dtype) for field in codec.fields}
+        else:
+            self.observed = {OBSERVATION: row((len(schema.numbers),), np.float32)} if schema.numbers else {}
+            self.categories = {each.name: each.categories or () for each in schema.category_parts.values()}
+            self.observed |= dict.fromkeys(self.categories, row((), np.int32))
+        leaves, self._memory = jax.tree.flatten(policy.actor.initial_memory(1))
+        self._remembered = {f"memory_{index}": row(leaf.shape[1:], leaf.dtype) for index, leaf in enumerate(leaves)}
+        own = {MASK: row((codec.actions.size,), bool)} if masks else {}
+        own |= {UNIFORM: row((), np.float32), SEED: row((2,), np.uint32)}
+        own |= {FIRST: row((), bool), LAST_REWARD: row((), np.float32), **self._remembered} if leaves else {}
+        # A column may bear one of these names too.
+        self._names = {
+            name: f"observation.{name}" if name in {*own, ACTION, PROBABILITY, PROBABILITIES} else name
+            for name in self.observed
+        }
+        self.observed = {self._names[name]: shape for name, shape in self.observed.items()}
+        self.categories = {self._names[name]: texts for name, texts in self.categories.items()}
+        self.inputs: Shapes = self.observed | own
+
+    def __call__(self, given: dict[str, Array]) -> dict[str, Array]:
+        policy, blueprint, rows = self._policy, self._blueprint, jax.tree.map(lambda row: row[None], given)
+        memory = jax.tree.unflatten(self._memory, [rows[name] for name in self._remembered])
+        seen = Seen(
+            self._parts(rows), rows.get(LAST_REWARD, np.zeros(1)), rows.get(MASK), rows.get(FIRST, np.ones(1, bool))
+        )
+        acting = blueprint.algorithm, (policy.params, blueprint.config, blueprint.codec), memory, seen
+        # Draws that need no random bits run in any runtime.
+        by_table = blueprint.codec.discrete and not self._remembered and policy.mode != "greedy"
+        sample = policy.mode == "sample"
+        epsilon = None if by_table or not policy.epsilon else policy.epsilon
+        actions, log_probs, memory = traced_step(*acting, given[SEED], epsilon, sample)
+        outputs = {ACTION: actions} | ({} if log_probs is None else {PROBABILITY: jnp.exp(log_probs)})
+        if isinstance(space := policy.action_space, DiscreteActions):
+            if by_table or not (sample or policy.epsilon):
+                table = jnp.exp(traced_log_probs(*acting)) if sample else self._around(actions, seen.masks)
+                outputs |= _drawn(table, rows[UNIFORM]) if by_table else {PROBABILITIES: table}
+        else:
+            outputs[ACTION] = actions.reshape(1, *space.shape)
+        outputs |= self._next(memory)
+        return jax.tree.map(lambda batch: batch[0], outputs)  # type: ignore[no-any-return]
+
+    def _parts(self, rows: dict[str, Array]) -> dict[str, Array]:
+        if (schema := self._policy.schema) is None:
+            return {
+                field.name: rows[name] for field, name in zip(self._blueprint.codec.fields, self.observed, strict=True)
+            }
+        return schema.parts(rows.get(OBSERVATION), [rows[name] for name in self.categories], jnp)
+
+    def _around(self, best: Array, masks: Array | None) -> Array:
+        size, epsilon = self._policy.action_space.size, self._policy.epsilon
+        allowed = jnp.ones((1, size)) if masks is None else masks.astype(jnp.float32)
+        return (1 - epsilon) * jax.nn.one_hot(best, size) + epsilon * allowed / allowed.sum(-1, keepdims=True)
+
+    def _next(self, memory: Memory) -> dict[str, Array]:
+        return {f"next_{name}": leaf for name, leaf in zip(self._remembered, jax.tree.leaves(memory), strict=True)}
+
+
+def _drawn(probabilities: Array, uniform: Array) -> dict[str, Any]:
+    """The first action whose cumulative probability passes `uniform`, and never one that has none."""
+    cumulative, possible = probabilities.cumsum(-1), probabilities > 0
+    passed = (cumulative > uniform[:, None] * cumulative[:, -1:]) | (cumulative >= cumulative[:, -1:])
+    actions = (passed & possible).astype(jnp.float32).argmax(-1)
+    chosen = (probabilities * jax.nn.one_hot(actions, probabilities.shape[-1])).sum(-1)
+    return {ACTION: actions, PROBABILITY: chosen, PROBABILITIES: probabilities}

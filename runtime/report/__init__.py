@@ -1,0 +1,1 @@
+"""`offrl.report`: one HTML page that needs nothing else."""

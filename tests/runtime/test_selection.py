@@ -1,0 +1,125 @@
+import base64
+import json
+import re
+from html.parser import HTMLParser
+from xml.etree import ElementTree
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import offrl
+from offrl import OffrlError
+from offrl.cli import main
+from offrl.runtime.selection import selecting
+
+HOSTILE = "<script>alert(1)</script>$\\x$"
+ROLES = {"observations": [HOSTILE], "action": "care", "reward": "outcome"}
+
+
+def clinic(rows=3000, seed=0, effect=1.0):
+    """The sick are mostly treated and still fare worse. Treating helps them by 0.3, and harms the mild by as much."""
+    rng = np.random.default_rng(seed)
+    sick = rng.random(rows) < 0.5
+    treated = rng.random(rows) < np.where(sick, 0.7, 0.4)
+    chance = np.where(sick, 0.2, 0.9) + effect * treated * np.where(sick, 0.3, -0.3)
+    cells = {HOSTILE: np.where(sick, "<b>sick", "<b>mild"), "care": np.where(treated, "=treat()", "wait")}
+    return pd.DataFrame(
+        cells | {"outcome": 1 * (rng.random(rows) < chance), "severity": sick + rng.normal(0, 0.1, rows)}
+    )
+
+
+@pytest.fixture(scope="module")
+def selected(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("selection")
+    return offrl.select(offrl.load(clinic(), ROLES), workdir=folder, progress=False), folder
+
+
+@pytest.mark.xdist_group("selection")
+def test_a_confounded_log_with_a_clear_gain_is_better(selected):
+    selection, folder = selected
+    assert (selection.verdict, selection.result["discount"]) == ("better", 1)
+    assert selection.estimate.low < 0.7 < selection.estimate.high
+    assert selection.result["episodes"] == {"training": 1800, "selection": 600, "test": 600}
+    assert "nothing unrecorded" in selection.reasons[-1]
+    assert json.loads((folder / "result.json").read_text()) == selection.result
+    policy = offrl.load_policy(folder / "policy")
+    assert policy.act([{HOSTILE: "<b>sick"}, {HOSTILE: "<b>mild"}], sample=False).tolist() == ["=treat()", "wait"]
+
+
+@pytest.mark.xdist_group("selection")
+def test_it_resumes_and_refuses_another_plan(selected, monkeypatch):
+    selection, folder = selected
+    (folder / "result.json").unlink()
+    monkeypatch.setattr(selecting._Search, "_train_and_rank", None)
+    again = offrl.select(offrl.load(clinic(), ROLES), workdir=folder, progress=False)
+    assert again.result["estimate"] == selection.result["estimate"]
+    with pytest.raises(OffrlError, match="differs in seed"):
+        offrl.select(offrl.load(clinic(), ROLES), workdir=folder, seed=1)
+
+
+class Page(HTMLParser):
+    def __init__(self, text):
+        super().__init__()
+        self.tags, self.text = set(), ""
+        self.feed(text)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        assert all(value.startswith("data:") for name, value in attributes if name in ("src", "href"))
+
+    def handle_data(self, data):
+        self.text += data
+
+
+@pytest.mark.xdist_group("selection")
+def test_names_and_labels_stay_text_in_the_report(selected, tmp_path):
+    main(["report", f"--workdir={selected[1]}", f"--output={tmp_path / 'page.html'}"])
+    text = (tmp_path / "page.html").read_text()
+    page = Page(text)
+    assert not page.tags & {"script", "b", "link"}
+    assert all(part in page.text for part in (HOSTILE, "<b>mild", "Better than current practice"))
+    figures = [ElementTree.fromstring(base64.b64decode(each)) for each in re.findall(r'base64,([^"]+)', text)]
+    assert "=treat()" in {label for figure in figures for label in figure.itertext()}
+
+
+def test_episodes_cut_at_all_lengths_cannot_tell():
+    frame = clinic(1275).assign(id=np.repeat(np.arange(50), np.arange(1, 51)))
+    selection = offrl.select(offrl.load(frame, ROLES | {"episode": "id"}), budget_minutes=0.1, progress=False)
+    assert (selection.verdict, selection.result["discount"]) == ("cannot_tell", 0.99)
+    assert "terminal" in selection.reasons[0]
+
+
+@pytest.mark.parametrize(
+    ("frame", "roles", "message"),
+    [
+        (clinic(9), {}, "at least 10"),
+        (clinic().assign(care=range(3000)), {}, "at most 1,000 actions"),
+        (clinic(10_001).assign(id=0), {"episode": "id"}, "at most 10,000 steps"),
+        (clinic(), {"reward": None}, "reward"),
+    ],
+)
+def test_limits_are_refused_before_anything_is_written(frame, roles, message, tmp_path):
+    with pytest.raises(OffrlError, match=message):
+        offrl.select(offrl.load(frame, ROLES | roles), workdir=tmp_path / "new")
+    assert not (tmp_path / "new").exists()
+
+
+@pytest.mark.slow
+def test_networks_find_the_gain_where_states_do_not_repeat():
+    selection = offrl.select(
+        offrl.load(clinic(), ROLES | {"observations": "severity"}), budget_minutes=1, progress=False
+    )
+    assert selection.verdict == "better"
+    assert selection.policy.act([[1.0], [0.0]]).tolist() == ["=treat()", "wait"]
+
+
+@pytest.mark.slow
+def test_a_continuous_price():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"demand": rng.uniform(20, 80, 4000), "price": rng.uniform(0, 100, 4000), "density": 0.01})
+    frame["profit"] = -abs(frame["price"] - frame["demand"])
+    roles = {"observations": "demand", "action": "price", "reward": "profit", "propensity": "density"}
+    selection = offrl.select(offrl.load(frame, roles), budget_minutes=1, progress=False)
+    assert selection.verdict == "better"
+    assert selection.policy.act({"demand": 60}, sample=False) == pytest.approx(60, abs=8)
