@@ -11,15 +11,20 @@ if TYPE_CHECKING:
     from offrl.data.errors import OffrlError, OffrlWarning
     from offrl.envs.jax_env import JaxEnv
     from offrl.loading import load
+    from offrl.runtime.deciding import act
     from offrl.runtime.dynamics import Dynamics, fit_dynamics, load_dynamics
+    from offrl.runtime.export.exporting import export
     from offrl.runtime.finetuning import finetune
     from offrl.runtime.ope.estimation import estimate
     from offrl.runtime.ope.result import Estimate
     from offrl.runtime.policy import Policy, load_policy
+    from offrl.runtime.report.page import report
     from offrl.runtime.rewards import Reward, load_reward
     from offrl.runtime.rollouts import collect, evaluate
     from offrl.runtime.run import Run, load_run
+    from offrl.runtime.selection.selecting import Selection, select
     from offrl.runtime.training import train
+    from offrl.sweeping import sweep
 
 _HOMES = {
     "Dataset": "data",
@@ -31,9 +36,12 @@ _HOMES = {
     "Policy": "runtime.policy",
     "Reward": "runtime.rewards",
     "Run": "runtime.run",
+    "Selection": "runtime.selection.selecting",
+    "act": "runtime.deciding",
     "collect": "runtime.rollouts",
     "estimate": "runtime.ope.estimation",
     "evaluate": "runtime.rollouts",
+    "export": "runtime.export.exporting",
     "finetune": "runtime.finetuning",
     "fit_dynamics": "runtime.dynamics",
     "load": "loading",
@@ -41,6 +49,9 @@ _HOMES = {
     "load_policy": "runtime.policy",
     "load_reward": "runtime.rewards",
     "load_run": "runtime.run",
+    "report": "runtime.report.page",
+    "select": "runtime.selection.selecting",
+    "sweep": "sweeping",
     "train": "runtime.training",
 }
 __all__ = [
@@ -53,9 +64,12 @@ __all__ = [
     "Policy",
     "Reward",
     "Run",
+    "Selection",
+    "act",
     "collect",
     "estimate",
     "evaluate",
+    "export",
     "finetune",
     "fit_dynamics",
     "load",
@@ -63,6 +77,9 @@ __all__ = [
     "load_policy",
     "load_reward",
     "load_run",
+    "report",
+    "select",
+    "sweep",
     "train",
 ]
 

@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import json
+import os
 import sys
 import warnings
 from collections.abc import Iterator
@@ -15,12 +16,18 @@ COMMANDS = {
     "algos": "list the algorithms, or one's settings and presets",
     "inspect": "describe a dataset and anything suspicious in it",
     "train": "train policies on a dataset",
+    "select": "find the best policy for a log, and say whether it beats current practice",
+    "sweep": "train a grid of algorithms, datasets and settings, here or on Slurm",
     "finetune": "continue a finished run online, or on newly logged data",
     "fit_dynamics": "fit an ensemble of dynamics models, to reuse with train --dynamics",
     "evaluate": "run a saved policy in an environment",
     "ope": "estimate a policy's value from a log, without an environment",
     "collect": "log a policy's episodes as a Minari dataset",
+    "act": "add a policy's decisions to the rows of a table",
+    "export": "write a policy as ONNX or StableHLO",
+    "report": "write an HTML page on a selection or on training runs",
 }
+COMPILING = ("train", "select", "sweep", "finetune", "fit_dynamics", "ope")
 USAGE_ERROR, INTERRUPTED = 2, 130
 
 
@@ -46,10 +53,25 @@ def plain_messages() -> Iterator[None]:
         try:
             yield
         except (OffrlError, flags.Error, OSError) as error:
-            print("Error:", *str(error).split(), file=sys.stderr)
+            print("Error:", *getattr(error, "line", str(error)).split(), file=sys.stderr)
+            if example := getattr(error, "example", ""):
+                print(f"\n{example}", file=sys.stderr)
             sys.exit(USAGE_ERROR if isinstance(error, flags.Error) else 1)
         except KeyboardInterrupt:
             sys.exit(INTERRUPTED)
+
+
+@contextlib.contextmanager
+def _output_set_aside() -> Iterator[None]:
+    """Environments and libraries print too, some from C, and standard output is for the result alone."""
+    output = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(output, 1)
+        os.close(output)
 
 
 def _run(name: str, arguments: list[str]) -> None:
@@ -71,8 +93,9 @@ def _run(name: str, arguments: list[str]) -> None:
     if stray := [word for word in rest if not getattr(command, "accepts", lambda *_: False)(word, rest)]:
         known = [f"--{flag}" for flag in options]
         raise unknown(f"argument of `offrl {name}`", stray[0].partition("=")[0], known)
-    # Environments and libraries print too, and standard output is for the result alone.
-    with contextlib.redirect_stdout(sys.stderr):
+    if name in COMPILING:
+        importlib.import_module("offrl.devices").use_compilation_cache()
+    with _output_set_aside():
         value = command.run(options, rest)
     print(json.dumps(value, indent=2) if options.json else command.describe(value))
     if failure := getattr(command, "failure", lambda _: None)(value):

@@ -1,15 +1,38 @@
-"""The one global JAX option that commands and launchers set. The library itself sets none."""
+"""The global JAX options that commands and launchers set, before JAX's first computation. The library sets none."""
 
 import os
+from pathlib import Path
+
+CACHE_BYTES = 2**30
+
+
+def cores() -> list[int]:
+    return sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else list(range(os.cpu_count() or 1))
 
 
 def use_cpu_cores(members: int) -> None:
-    """Makes a CPU device of each core that a population can fill. It must run before JAX's first computation."""
+    """Makes a CPU device of each core that a population can fill."""
     import jax
 
     chosen = jax.config.values["jax_num_cpu_devices"] > 0 or "host_platform_device_count" in os.environ.get(
         "XLA_FLAGS", ""
     )
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    if not chosen and min(members, cores) > 1:
-        jax.config.update("jax_num_cpu_devices", min(members, cores))
+    if not chosen and min(members, len(cores())) > 1:
+        jax.config.update("jax_num_cpu_devices", min(members, len(cores())))
+
+
+def use_compilation_cache() -> None:
+    """Keeps compiled programs in the user's cache folder, unless JAX's own variables say otherwise."""
+    import jax
+
+    if jax.config.values["jax_compilation_cache_dir"] or not jax.config.values["jax_enable_compilation_cache"]:
+        return
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "offrl")
+    try:
+        # What it holds is run, so nobody else may write to it.
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+    except OSError:
+        return
+    jax.config.update("jax_compilation_cache_dir", str(folder))
+    jax.config.update("jax_compilation_cache_max_size", CACHE_BYTES)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)

@@ -59,6 +59,10 @@ def random_log(config: ConfigDict) -> "offrl.Dataset":
     )
 
 
+def peak_memory_mb() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
+
+
 def measure(algo: str, config: ConfigDict, launched: float) -> dict[str, float]:
     before_data = time.time()
     data = random_log(config)
@@ -76,12 +80,11 @@ def measure(algo: str, config: ConfigDict, launched: float) -> dict[str, float]:
         raise offrl.OffrlError("The run ended within its first round; raise --config.steps.")
     compiling = timings["first_round_seconds"] + timings["later_rounds_seconds"]
     compiling -= config.seeds * config.steps / timings["updates_per_second"]
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     return {
         "updates_per_second": timings["updates_per_second"],
         "startup_seconds": imported - launched - data_seconds + timings["setup_seconds"] + compiling,
         "of_which_compiling": compiling,
-        "peak_memory_mb": peak / 1e6,
+        "peak_memory_mb": peak_memory_mb(),
         "data_mb": data.nbytes / 1e6,
     }
 
@@ -89,7 +92,10 @@ def measure(algo: str, config: ConfigDict, launched: float) -> dict[str, float]:
 def algo_names(config: ConfigDict) -> list[str]:
     if config.algos != "all":
         return config.algos.split(",")
-    kind = registry.DISCRETE if config.discrete else registry.CONTINUOUS
+    return learners_from_logs(registry.DISCRETE if config.discrete else registry.CONTINUOUS)
+
+
+def learners_from_logs(kind: str) -> list[str]:
     found = [registry.resolve(name, kind) for name in registry.names() if kind in registry.kinds(name)]
     return [each.name for each in found if each.update and not each.sampling(registry.make_config(each)).uses(FRESH)]
 

@@ -85,11 +85,22 @@ def actor_factory(blueprint: Blueprint, settings: list[dict[str, Any]]) -> Calla
 
 
 def traced_step(
-    algorithm: Algorithm, acting: tuple[Any, Any, Codec], memory: Memory, seen: Seen, seed: Array, epsilon: Array
+    algorithm: Algorithm,
+    acting: tuple[Any, Any, Codec],
+    memory: Memory,
+    seen: Seen,
+    seed: Array,
+    epsilon: Any,
+    sample: bool = True,
 ) -> tuple[Array, Array | None, Memory]:
-    """A sampled `Actor.step`, with log-probabilities, inside another program. `acting` is (params, config, codec)."""
+    """`Actor.step`, with log-probabilities, inside another program. `acting` is (params, config, codec)."""
     leaves, structure = jax.tree.flatten(acting)
-    return _compile(algorithm, structure, _step, True, True, True)(leaves, memory, seen, seed, epsilon)
+    return _compile(algorithm, structure, _step, sample, epsilon is not None, True)(leaves, memory, seen, seed, epsilon)
+
+
+def traced_log_probs(algorithm: Algorithm, acting: tuple[Any, Any, Codec], memory: Memory, seen: Seen) -> Array:
+    leaves, structure = jax.tree.flatten(acting)
+    return _compile(algorithm, structure, _log_probs)(leaves, memory, seen)
 
 
 class _Context(NamedTuple):

@@ -4,11 +4,12 @@ import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 import orbax.checkpoint as ocp
 
 from offrl.data.errors import OffrlError, OffrlWarning
-from offrl.runtime import trees
+from offrl.runtime import hosts, trees
 
 
 class Checkpoint(NamedTuple):
@@ -17,22 +18,36 @@ class Checkpoint(NamedTuple):
     record: dict[str, Any]
 
 
-def _manager(folder: Path, read_only: bool) -> ocp.CheckpointManager:
+def _alone() -> ocp.options.MultiprocessingOptions:
+    """Arrays are whole on every host, so Orbax has no other process to wait for."""
+    own = jax.process_index()
+    return ocp.options.MultiprocessingOptions(primary_host=own, active_processes={own} if hosts.several() else None)
+
+
+def _handlers() -> dict[str, Any]:
+    arrays = ocp.PyTreeCheckpointHandler(multiprocessing_options=_alone())
+    return {"arrays": arrays, "record": ocp.JsonCheckpointHandler(multiprocessing_options=_alone())}
+
+
+def _manager(folder: Path) -> ocp.CheckpointManager:
+    folder.mkdir(parents=True, exist_ok=True)
     options = ocp.CheckpointManagerOptions(
         max_to_keep=2,
         enable_async_checkpointing=False,
-        read_only=read_only,
-        create=not read_only,
-        cleanup_tmp_directories=not read_only,
+        create=False,
+        cleanup_tmp_directories=True,
+        multiprocessing_options=_alone(),
     )
-    return ocp.CheckpointManager(folder.absolute(), options=options)
+    return ocp.CheckpointManager(folder.absolute(), options=options, item_handlers=_handlers())
 
 
 def save(folder: Path, checkpoint: Checkpoint) -> None:
+    if not hosts.leads():
+        return
     # Numbered, because names may hold characters that the store reads as paths.
     arrays = {str(number): array for number, array in enumerate(checkpoint.arrays.values())}
     record = {"names": list(checkpoint.arrays), "digest": trees.digest(checkpoint.arrays), **checkpoint.record}
-    with _manager(folder, read_only=False) as manager:
+    with _manager(folder) as manager:
         # Only a damaged checkpoint can be this far ahead of a run.
         for step in [step for step in manager.all_steps() if step >= checkpoint.step]:
             manager.delete(step)
@@ -54,7 +69,9 @@ def latest(folder: Path) -> Checkpoint | None:
 
 
 def _restore(folder: Path, step: int) -> Checkpoint:
-    with ocp.Checkpointer(ocp.CompositeCheckpointHandler()) as reader:
+    options = ocp.CompositeOptions(multiprocessing_options=_alone())
+    handler = ocp.CompositeCheckpointHandler(composite_options=options, **_handlers())
+    with ocp.Checkpointer(handler, multiprocessing_options=_alone()) as reader:
         items = ocp.args.Composite(arrays=ocp.args.PyTreeRestore(), record=ocp.args.JsonRestore())
         restored = reader.restore(folder.absolute() / str(step), items)
     record = restored["record"]

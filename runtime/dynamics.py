@@ -26,7 +26,7 @@ from offrl.data.table import Table
 from offrl.envs.terminations import Bounds
 from offrl.runtime import policy_file, rounds, trees
 from offrl.runtime.dynamics_report import Report, measure
-from offrl.runtime.fit import check_log
+from offrl.runtime.fit import as_seen_by, check_log
 from offrl.runtime.progress import Progress
 from offrl.runtime.source_hash import function_hash
 
@@ -73,7 +73,7 @@ class Dynamics:
 
     def report_on(self, data: Dataset) -> Report:
         """Like `report`, on another log."""
-        check_log(data, self.codec)
+        check_log(data := as_seen_by(self.codec, data), self.codec)
         _check_rewards(data)
         return measure(self.for_codec(self.codec), Table.from_dataset(data, self.codec), np.ones(len(data), bool))
 

@@ -1,5 +1,6 @@
 """`offrl.finetune`: continues a finished run on new experience, mixed with its old log."""
 
+import contextlib
 import dataclasses
 import numbers
 import os
@@ -16,7 +17,7 @@ from offrl.envs import DEMO_PREFIX
 from offrl.envs.demo import demo_log
 from offrl.envs.pool import EnvSource
 from offrl.runtime import trees
-from offrl.runtime.fit import check_env, check_log
+from offrl.runtime.fit import as_seen_by, check_env, check_log
 from offrl.runtime.job import Job, Start
 from offrl.runtime.members import Member
 from offrl.runtime.rollouts import collect
@@ -83,6 +84,7 @@ def finetune(
     elif data is None:
         raise OffrlError("There is nothing new to learn from; give an env to act in, or newly logged data.")
 
+    old_data, data = (as_seen_by(blueprint.codec, log) for log in (old_data, data))
     logs = [log for log in (old_data, data) if log is not None]
     notes = [note for log in logs for note in check_log(log, blueprint.codec)] + list(data.notes if data else ())
     own = sampling_of(blueprint.algorithm, blueprint.config, round_updates, logs)
@@ -129,10 +131,11 @@ def _old_log(parent: Run) -> Dataset:
     name = parent.result.get("dataset")
     # Only what is at hand: a name in a file must not start a download.
     if name and (os.path.exists(name) or name.startswith(DEMO_PREFIX)):
-        found = read(name) if os.path.exists(name) else demo_log(name)
-        if found.hash == parent.result["data_hash"]:
-            return found
-    problem = f"The run's log, {name}, is not there as it was" if name else "The run had no log"
+        with contextlib.suppress(OffrlError):  # such as a table, which needs its roles
+            found = read(name) if os.path.exists(name) else demo_log(name)
+            if found.hash == parent.result["data_hash"]:
+                return found
+    problem = f"The run's log, {name}, cannot be opened as it was" if name else "The run had no log"
     raise OffrlError(f"{problem}; give one as old_data (--old_dataset), or set new_share to 1.")
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+from typing import Any
 
 import gymnasium
 import numpy as np
@@ -28,6 +29,19 @@ def check_env(env: EnvSource, codec: Codec) -> None:
         check_fit(instance, codec.fields, codec.actions)
 
 
+def as_seen_by(codec: Codec, data: Any) -> Any:
+    """A table's log under the columns, categories and fills of the table that the codec was fitted on."""
+    if (
+        not isinstance(data, Dataset)
+        or not (codec.schema and data.schema)
+        or data.schema.features == codec.schema.features
+    ):
+        return data
+    from offrl.data.tabular.rows import recoded
+
+    return recoded(data, codec.schema)
+
+
 def check_log(data: Dataset, codec: Codec) -> list[str]:
     """Refuses a log that a codec fitted on another would misread. Returns notes on what it will have to clip."""
     if not isinstance(data, Dataset):
@@ -43,6 +57,8 @@ def check_log(data: Dataset, codec: Codec) -> list[str]:
 
 
 def _log_problem(data: Dataset, codec: Codec) -> str | None:
+    if codec.schema and data.schema and data.schema.features != codec.schema.features:
+        return "the policies learned from tables with other columns or categories, so ask about each alone"
     theirs = {field.name: field for field in describe_fields(data)}
     for field in codec.fields:
         found = theirs.get(field.name)

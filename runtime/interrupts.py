@@ -8,11 +8,11 @@ from typing import Any
 
 
 @contextlib.contextmanager
-def deferred_interrupts() -> Iterator[threading.Event]:
+def deferred_interrupts(unless: bool = False) -> Iterator[threading.Event]:
     """The first interrupt sets the event. A second one raises as usual."""
     asked = threading.Event()
     previous = signal.getsignal(signal.SIGINT)
-    if threading.current_thread() is not threading.main_thread() or not callable(previous):
+    if unless or threading.current_thread() is not threading.main_thread() or not callable(previous):
         yield asked
         return
 

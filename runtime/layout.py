@@ -1,4 +1,4 @@
-"""Spreads a population over the local devices."""
+"""Spreads a population over the devices: a share of its members on each, or a share of every batch."""
 
 import dataclasses
 import functools
@@ -11,7 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from offrl.runtime import trees
+from offrl.data.errors import OffrlError
+from offrl.runtime import hosts, trees
 
 AXIS = "members"
 EACH, SHARED = PartitionSpec(AXIS), PartitionSpec()
@@ -31,14 +32,18 @@ class Layout:
     members: int
     per_device: int
     vectorised: bool
+    split_batch: bool = False  # every device holds every member
 
     @classmethod
-    def of(cls, members: int) -> "Layout":
-        devices = jax.local_devices()
-        per_device = math.ceil(members / len(devices))
-        mesh = Mesh(np.array(devices[: math.ceil(members / per_device)]), (AXIS,))
+    def of(cls, members: int, devices: Sequence[Any] | None = None, split_batch: bool = False) -> "Layout":
+        """By default on this process's own devices."""
+        devices = devices or jax.local_devices()
+        per_device = members if split_batch else math.ceil(members / len(devices))
+        # Every process must take part in a program, if only with idle slots.
+        everyone = split_batch or len(devices) > jax.local_device_count()
+        mesh = Mesh(np.array(devices if everyone else devices[: math.ceil(members / per_device)]), (AXIS,))
         # On a CPU, vmapped members are slower than one after another.
-        return cls(mesh, members, per_device, vectorised=devices[0].platform != "cpu" and per_device > 1)
+        return cls(mesh, members, per_device, devices[0].platform != "cpu" and per_device > 1, split_batch)
 
     @property
     def platform(self) -> str:
@@ -46,11 +51,21 @@ class Layout:
 
     def place(self, each: Sequence[Any], idle: Any = None) -> Any:
         """Stacks one tree per member across the devices. Idle slots hold `idle`, or a copy of the first."""
+        if self.split_batch:
+            return self.share(trees.stack(each))
         padding = [each[0] if idle is None else idle] * (self.per_device * self.mesh.size - self.members)
-        return jax.device_put(trees.stack([*each, *padding]), NamedSharding(self.mesh, EACH))
+        return hosts.put(trees.stack([*each, *padding]), NamedSharding(self.mesh, EACH))
 
     def share(self, tree: Any) -> Any:
-        return jax.device_put(tree, NamedSharding(self.mesh, SHARED))
+        return hosts.put(tree, NamedSharding(self.mesh, SHARED))
+
+    def split(self, batch: Any) -> Any:
+        """Inside a program. The compiler then sums the gradients across devices, so algorithms need not know."""
+        if not self.split_batch:
+            return batch
+        if (rows := len(batch.rewards)) % self.mesh.size:
+            raise OffrlError(f"A batch of {rows} does not split over {self.mesh.size} devices; change batch_size.")
+        return jax.lax.with_sharding_constraint(batch, NamedSharding(self.mesh, EACH))
 
     def fetch(self, stacked: Any) -> list[Any]:
         """The inverse of `place`."""
@@ -59,17 +74,20 @@ class Layout:
 
     def compile(self, function: Callable[..., Any], *specs: PartitionSpec) -> Callable[..., Any]:
         """`function` on each device's slots, with its first argument donated."""
-        sharded = jax.shard_map(function, mesh=self.mesh, in_specs=specs, out_specs=EACH, check_vma=False)
         options = {
             name: value for name, value in COMPILER_OPTIONS.get(self.platform, {}).items() if _is_known(name, value)
         }
+        if self.split_batch:
+            whole = NamedSharding(self.mesh, SHARED)
+            return jax.jit(function, out_shardings=whole, donate_argnums=0, compiler_options=options)
+        sharded = jax.shard_map(function, mesh=self.mesh, in_specs=specs, out_specs=EACH, check_vma=False)
         return jax.jit(sharded, donate_argnums=0, compiler_options=options)
 
     def over_slots(self, function: Callable[..., Any], alive: jax.Array, *stacked: Any) -> Any:
         """Maps over one device's slots. What it returns for those not `alive` is to be ignored."""
         if self.vectorised:
             return jax.vmap(function)(*stacked)
-        if self.members == 1 or self.platform != "cpu":
+        if self.members == self.mesh.size == 1 or self.split_batch or self.platform != "cpu":
             return jax.lax.map(lambda slot: function(*slot), stacked)
         function = jax.jit(function)  # so that it is traced once
         shapes = jax.eval_shape(function, *trees.member(stacked, 0))

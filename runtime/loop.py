@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 from offrl.algos.interface import Metrics
+from offrl.runtime import hosts
 from offrl.runtime.history import History
 from offrl.runtime.interrupts import deferred_interrupts
 from offrl.runtime.job import Job
@@ -61,7 +62,8 @@ class Loop:
             self._save()
             self._evaluate()
             return
-        with deferred_interrupts() as interrupt:
+        # Several processes must stop and save at the same step, so neither a key nor a clock decides for them.
+        with deferred_interrupts(unless=hosts.several()) as interrupt:
             while not (self.finished or self.interrupted):
                 start, first = population.step, in_flight is None
                 with self._timed("first_round" if first else "later_rounds"):
@@ -83,7 +85,7 @@ class Loop:
             return step // every > start // every
 
         evaluates = due(schedule.eval_every) and not self.interrupted
-        overdue = time.monotonic() - self._saved_at > CHECKPOINT_SECONDS
+        overdue = not hosts.several() and time.monotonic() - self._saved_at > CHECKPOINT_SECONDS
         saves = self._folder is not None and (due(schedule.checkpoint_every) or overdue)
         if not (due(schedule.log_every) or evaluates or saves or self.finished or self.interrupted):
             return
@@ -98,10 +100,13 @@ class Loop:
             if evaluates or self.finished:
                 self._evaluate()
         except KeyboardInterrupt:
+            if hosts.several():
+                raise
             self.interrupted = True
         except Exception:
             # An environment that crashes must not take the training with it.
-            self._save()
+            if not hosts.several():
+                self._save()
             raise
         rows = self.history.add(step, values, self.episode_returns)
         for log in logs:
@@ -113,9 +118,11 @@ class Loop:
     def _evaluate(self) -> None:
         if (env := self._job.env) is not None:
             with self._timed("evaluation"):
-                pairs = zip(self._population.actors(), self._job.members, strict=True)
-                episodes = self._schedule.episodes
-                self.episode_returns = [evaluate(Policy(actor), env, episodes, member.seed) for actor, member in pairs]
+                actors, episodes = self._population.actors(), self._schedule.episodes
+                returns = np.zeros((len(actors), episodes))
+                for index in range(jax.process_index(), len(actors), jax.process_count()):
+                    returns[index] = evaluate(Policy(actors[index]), env, episodes, self._job.members[index].seed)
+                self.episode_returns = list(hosts.from_each(returns).sum(0))
 
     @contextlib.contextmanager
     def _timed(self, phase: str) -> Iterator[None]:

@@ -10,6 +10,7 @@ import numpy as np
 from offrl.data import columns
 from offrl.data.actions import ActionSpace, ContinuousActions
 from offrl.data.errors import OffrlError, unknown
+from offrl.data.schema import Schema
 from offrl.runtime import policy_file, trees
 from offrl.runtime.actor import Actor, Memory, Seen
 from offrl.runtime.blueprint import Blueprint
@@ -62,6 +63,16 @@ class Policy:
     def action_space(self) -> ActionSpace:
         return self._codec.actions
 
+    @property
+    def schema(self) -> Schema | None:
+        """The columns of the table that it learned from, if it did."""
+        return self._codec.schema
+
+    @property
+    def remembers(self) -> bool:
+        """Whether an action depends on earlier calls."""
+        return bool(jax.tree.leaves(self.actor.initial_memory(1)))
+
     def act(self, observation: Any, *, reward: Any = None, mask: Any = None, sample: bool | None = None) -> Any:
         """The action. `reward` is the last one received, `mask` the allowed actions; `sample` overrides the mode."""
         return self._decide(observation, reward, mask, sample, with_probability=False).action
@@ -76,6 +87,8 @@ class Policy:
             raise OffrlError(f"{self.algorithm} has no distribution over actions; train one that has, such as iql.")
         memory, seen, batched = self._see(observation, None, mask)
         given, space = np.asarray(action if batched else [action]), self.action_space
+        if self._codec.schema and self._codec.combines_actions:
+            given = self._codec.schema.joined(action)
         if given.size != len(seen.first) * (space.size if isinstance(space, ContinuousActions) else 1):
             raise OffrlError(f"The action has shape {np.shape(action)}; give one ({space}) for each observation.")
         actions = self._codec.host_actions(given.reshape(len(seen.first), -1) if given.ndim > 1 else given)
@@ -126,20 +139,27 @@ class Policy:
         if jax.tree.leaves(memory):
             self._memory, self._batch_size = memory, len(actions)
         actions = self._codec.host_labels(actions)
+        if self._codec.schema and self._codec.combines_actions:
+            actions = self._codec.schema.split(actions)
         if batched:
             return Decision(actions, probabilities)
-        action = actions[0].item() if self._codec.discrete else actions[0]
+        action = actions[0].item() if self._codec.discrete and actions.ndim == 1 else actions[0]
         return Decision(action, None if probabilities is None else float(probabilities[0]))
 
     def _see(self, observation: Any, reward: Any, mask: Any) -> tuple[Memory, Seen, bool]:
-        parts, batched = self._codec.host_observations(observation)
+        parts, batched, allowed = self._codec.host_inputs(observation)
         rows = len(next(iter(parts.values())))
         if self._memory is not None and rows != self._batch_size:
             raise OffrlError(f"The policy remembers {self._batch_size} episodes but got {rows}; call reset() first.")
         rewards = np.zeros(rows, np.float32)
         if reward is not None:
             rewards = columns.per_step(np.full(rows, reward) if np.ndim(reward) == 0 else reward, "rewards", rows)
-        seen = Seen(parts, rewards, self._checked_masks(mask, rows), np.full(rows, self._memory is None))
+        seen = Seen(
+            parts,
+            rewards,
+            self._checked_masks(allowed if mask is None else mask, rows),
+            np.full(rows, self._memory is None),
+        )
         return self._memory or self.actor.initial_memory(rows), seen, batched
 
     def _checked_masks(self, mask: Any, rows: int) -> np.ndarray | None:

@@ -15,7 +15,7 @@ import numpy as np
 from offrl.data.errors import OffrlError
 from offrl.runtime import files, trees
 
-FORMAT = 1
+FORMAT = 2
 KINDS = {"policy", "model", "reward"}  # dynamics models and learned rewards are stored in the same way
 REQUIRED = {"arrays", "mode", "epsilon", "algorithm", "builtin", "config", "spec", "codec"}
 

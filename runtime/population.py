@@ -15,7 +15,7 @@ from offrl.data.buffer import empty_buffer
 from offrl.data.errors import OffrlError
 from offrl.data.sampling import FRESH, LOG, NEW
 from offrl.data.table import Table
-from offrl.runtime import probes, rounds, trees, workdir
+from offrl.runtime import hosts, probes, rounds, trees, workdir
 from offrl.runtime.actor import Actor, actor_factory
 from offrl.runtime.collector import QUERIES, Collector, replay_dataset
 from offrl.runtime.feed import Feed
@@ -35,7 +35,8 @@ class Population:
     _slots: Slots
 
     def __init__(self, job: Job, folder: Path | None):
-        self._job, self._layout, self.step = job, Layout.of(len(job.members)), 0
+        self._job, self.step = job, 0
+        self._layout = Layout.of(len(job.members), jax.devices(), job.split_batch)
         self._feed = Feed(job, self._layout, folder and folder / workdir.PREPARED)
         self._held_out = job.held_out and self._feed.table_of(job.held_out)
         blueprint, seeds = job.blueprint, [np.uint32(member.seed) for member in job.members]
@@ -82,7 +83,7 @@ class Population:
 
     def read(self, metrics: Metrics) -> tuple[dict[str, np.ndarray], list[int]]:
         """The metrics on the host, and where each member stopped."""
-        values, stopped_at = jax.device_get((metrics, self._slots.stopped_at))
+        values, stopped_at = trees.to_host((metrics, self._slots.stopped_at))
         if self._stopping:
             values |= self._stopping.marks
         if self._job.expert is not None:
@@ -156,6 +157,8 @@ class Population:
             lanes = [start(key, actor.initial_memory(collection.envs)) for key, actor in zip(keys, actors, strict=True)]
             example = states[0], config, job.blueprint.codec, lanes[0], keys[0], np.float32(0)
             return lanes, jax.eval_shape(simulation.gather, *example)[1]
+        if hosts.several():
+            raise OffrlError("Several processes cannot share a Gymnasium environment; use one, or a JaxEnv.")
         for index, (actor, member) in enumerate(zip(actors, job.members, strict=True)):
             journal = folder and folder / workdir.LABELS / f"{index}.jsonl"
             self._collectors.append(Collector(job.env, collection, actor, member.seed, job.expert, journal))

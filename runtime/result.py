@@ -10,6 +10,7 @@ from typing import Any
 
 import jax
 
+from offrl.nets import precision
 from offrl.runtime import workdir
 from offrl.runtime.job import Job
 from offrl.runtime.loop import Loop
@@ -39,8 +40,13 @@ def versions() -> dict[str, str]:
 
 
 def hardware() -> dict[str, Any]:
-    devices = [device.device_kind for device in jax.local_devices()]
-    return {"devices": devices, "machine": platform.machine(), "cores": os.cpu_count()}
+    devices = [device.device_kind for device in jax.devices()]
+    return {
+        "devices": devices,
+        "processes": jax.process_count(),
+        "machine": platform.machine(),
+        "cores": os.cpu_count(),
+    }
 
 
 def make_result(
@@ -67,6 +73,8 @@ def make_result(
         "scores": scores,
         "reference_scores": references,
         "log_mean_return": float(job.data.returns.mean()) if job.logged and job.data.rewards is not None else None,
+        "data": job.data.summary() if job.logged else None,
+        "precision": precision.resolved(getattr(job.blueprint.config, "precision", "float32")),
         "notes": [*job.notes, *loop.history.alarms.values()],
         "diagnostics": loop.history.diagnostics(),
         "versions": versions(),

@@ -19,7 +19,7 @@ from offrl.data.table import Table
 from offrl.envs.pool import EnvSource, make_env
 from offrl.runtime import policy_file, trees
 from offrl.runtime.blueprint import Blueprint
-from offrl.runtime.fit import check_env, check_log
+from offrl.runtime.fit import as_seen_by, check_env, check_log
 from offrl.runtime.members import Member
 
 KIND = "reward"
@@ -61,8 +61,8 @@ class Reward:
 
     def relabel(self, data: Dataset) -> Dataset:
         """The log with these rewards in place of its own, if it had any."""
-        check_log(data, self._codec)
-        log, rows = jax.device_put(Table.from_dataset(data, self._codec)), np.arange(ROWS_AT_ONCE)
+        check_log(seen := as_seen_by(self._codec, data), self._codec)
+        log, rows = jax.device_put(Table.from_dataset(seen, self._codec)), np.arange(ROWS_AT_ONCE)
         starts = range(0, len(data), ROWS_AT_ONCE)
         rewards = np.concatenate([self._of_rows(log, (start + rows) % len(data)) for start in starts])[: len(data)]
         return dataclasses.replace(data, rewards=rewards, name=f"{data.name}, relabelled", reference_scores=None)

@@ -69,7 +69,7 @@ def stack_views(views: Sequence[View], codec: Codec, space: spaces.Space) -> tup
     masks = None
     if isinstance(codec.actions, DiscreteActions) and isinstance(space, spaces.Discrete) and views[0].mask is not None:
         masks = np.array([view.mask for view in views])[:, np.array(codec.actions.labels, int) - space.start]
-    return codec.host_observations(stacked)[0], masks
+    return codec.host_observations(stacked.get("", stacked))[0], masks
 
 
 def evaluate(

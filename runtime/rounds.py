@@ -82,7 +82,7 @@ def compile_round(
         def update(state: Any, inputs: Any) -> tuple[Any, Metrics]:
             step, (batch, key) = inputs
             # The shared counter is not vmapped, so a `cond` on it runs one branch.
-            return algorithm.update(at_step(state, step), batch, key, config)
+            return algorithm.update(at_step(state, step), layout.split(batch), key, config)
 
         def chunk(state: Any, steps: Array) -> tuple[Any, Metrics]:
             return jax.lax.scan(update, state, (steps, jax.vmap(gather)(steps)))

@@ -16,7 +16,7 @@ from offrl.data.arguments import whole_number
 from offrl.data.dataset import checked_references
 from offrl.data.errors import OffrlError, OffrlWarning
 from offrl.envs.pool import EnvSource
-from offrl.runtime import files, logs
+from offrl.runtime import files, hosts, logs
 from offrl.runtime import workdir as folders
 from offrl.runtime.job import Job, make_job
 from offrl.runtime.loop import Loop, Schedule
@@ -50,6 +50,7 @@ def train(
     checkpoint_every: int | None = None,
     round_updates: int | None = None,
     memory_budget_mb: float | None = None,
+    split_batch: bool = False,
     reference_scores: tuple[float, float] | None = None,
     wandb: str | None = None,
     progress: bool = True,
@@ -72,6 +73,7 @@ def train(
         eval_every: steps; a tenth of the run by default, like `checkpoint_every`. `log_every` is a hundredth.
         round_updates: updates in each compiled block, in place of the algorithm's own number.
         memory_budget_mb: a larger log streams in shards. By default it is half of the device's memory.
+        split_batch: spreads each batch over the devices, in place of the members.
         reference_scores: a random and an expert return to normalise by, in place of the dataset's.
         wandb: a Weights & Biases project to log to.
         progress: whether to print notes on the data and a progress bar to standard error.
@@ -99,6 +101,7 @@ def train(
         dynamics=dynamics,
         expert=expert,
     )
+    job = dataclasses.replace(job, split_batch=bool(split_batch))
     intervals = {"eval_every": eval_every, "log_every": log_every, "checkpoint_every": checkpoint_every}
     outputs: dict[str, Any] = {"workdir": workdir, "wandb": wandb, "progress": progress}
     return execute(job, started, episodes=episodes, reference_scores=reference_scores, **intervals, **outputs)
@@ -131,18 +134,23 @@ def execute(
         whole_number("episodes", episodes),
     )
     folder = None if workdir is None else Path(workdir).expanduser()
+    written, progress, wandb = (folder, progress, wandb) if hosts.leads() else (None, False, None)
     with contextlib.ExitStack() as stack:
-        if folder is not None:
-            stack.enter_context(folders.claimed(folder, job.description()))
+        if written is not None:
+            stack.enter_context(folders.claimed(written, job.description()))
+        elif folder is not None and (folder / folders.CONFIG).exists():
+            folders.holds(folder, job.description())
         for note in job.notes if progress else ():
             print(f"Note: {note}", file=sys.stderr)
         job = dataclasses.replace(job, notes=[*job.notes, *job.blueprint.warn()])
         population = Solved(job) if job.blueprint.algorithm.solve else Population(job, folder)
         stack.callback(population.close)
         loop = Loop(job, population, schedule, folder and folder / folders.CHECKPOINTS)
+        if hosts.several() and len(set(hosts.from_each([f"{population.step:12}{job.data.hash}"]).flat)) > 1:
+            raise OffrlError("The processes differ in their data or checkpoint; give all the same, in shared folders.")
         if progress and population.step:
             print(f"Resuming {folder} from step {population.step:,}.", file=sys.stderr)
-        sinks = _open_logs(stack, job, loop.history.rows, population.step, folder, wandb)
+        sinks = _open_logs(stack, job, loop.history.rows, population.step, written, wandb)
         setup_seconds = time.perf_counter() - started
         with contextlib.closing(Progress(job.blueprint.algorithm.name, population.step, job.steps, progress)) as bar:
             loop.run(sinks, bar)
@@ -153,8 +161,8 @@ def execute(
         run = Run(policies, members, population.states(), rows, result, job.blueprint, log, population.replays())
         if run.interrupted:
             warnings.warn(f"Interrupted at step {run.step:,} of {job.steps:,}.", OffrlWarning, stacklevel=3)
-        elif folder is not None:
-            _write_outputs(run, folder)
+        elif written is not None:
+            _write_outputs(run, written)
     return run
 
 

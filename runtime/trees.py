@@ -10,6 +10,7 @@ import numpy as np
 from flax import traverse_util
 
 from offrl.data.errors import OffrlError
+from offrl.runtime import hosts
 
 
 def _is_key(leaf: Any) -> bool:
@@ -23,7 +24,7 @@ def _as_key(data: Any) -> Any:
 def to_host(tree: Any) -> Any:
     """A copy that outlives the donation of `tree`."""
     return jax.tree.map(
-        lambda leaf: _as_key(np.array(jax.random.key_data(leaf))) if _is_key(leaf) else np.array(leaf),
+        lambda leaf: _as_key(hosts.whole(jax.random.key_data(leaf))) if _is_key(leaf) else hosts.whole(leaf),
         tree,
     )
 

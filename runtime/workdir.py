@@ -12,10 +12,11 @@ import filelock
 from offrl.data.errors import OffrlError
 from offrl.runtime import files
 
-FORMAT = 1
+FORMAT = 2
 CONFIG, RESULT, METRICS = "config.json", "result.json", "metrics.csv"
 CHECKPOINTS, POLICIES, TENSORBOARD, REPLAYS = "checkpoints", "policies", "tensorboard", "replays"
 PREPARED, REWARDS, LABELS = "prepared", "rewards", "labels"
+SELECTION, REPORT = "selection.json", "report.html"
 IDENTITY = {
     "algorithm": "the algorithm",
     "source_hash": "the algorithm's code (or the Python that compiled it)",
@@ -38,25 +39,32 @@ def read_config(folder: Path) -> dict[str, Any]:
     return files.read_versioned(folder / CONFIG, "run", FORMAT)
 
 
-def read_result(folder: Path, step: int) -> dict[str, Any] | None:
-    """The result that the run wrote when it finished at this step."""
+def read_result(folder: Path, step: int | None = None) -> dict[str, Any] | None:
+    """The result that the run wrote when it finished, if that was at this step."""
     result = files.read_versioned(folder / RESULT, "run", FORMAT) if (folder / RESULT).exists() else None
-    return result if result and result["step"] == step else None
+    return result if result and step in (None, result["step"]) else None
 
 
 @contextlib.contextmanager
-def claimed(folder: Path, description: dict[str, Any]) -> Iterator[None]:
-    """Holds the folder for one process. It must be free of runs, or hold the one described."""
+def locked(folder: Path) -> Iterator[None]:
+    """Makes the folder, and holds it for one process."""
     if folder.is_file():
         raise OffrlError(f"The workdir {folder} is a file; choose a folder.")
-    _check_identity(folder, description)
     folder.mkdir(parents=True, exist_ok=True)
     try:
         lock = filelock.FileLock(folder / ".lock").acquire(blocking=False)
     except filelock.Timeout:
         raise OffrlError(f"Another run is writing to {folder}; wait for it, or choose another workdir.") from None
     with lock:
-        if new := not _check_identity(folder, description):
+        yield
+
+
+@contextlib.contextmanager
+def claimed(folder: Path, description: dict[str, Any]) -> Iterator[None]:
+    """Holds a folder that is free of runs, or has the one described."""
+    holds(folder, description)
+    with locked(folder):
+        if new := not holds(folder, description):
             files.write_json(folder / CONFIG, {"format": FORMAT, **description})
         try:
             yield
@@ -70,10 +78,10 @@ def claimed(folder: Path, description: dict[str, Any]) -> Iterator[None]:
             raise
 
 
-def _check_identity(folder: Path, description: dict[str, Any]) -> bool:
+def holds(folder: Path, description: dict[str, Any]) -> bool:
     """Whether the folder holds this run. If it holds anything else that would be overwritten, this raises."""
     if not (folder / CONFIG).exists():
-        for name in (RESULT, METRICS, CHECKPOINTS, POLICIES, TENSORBOARD, REPLAYS, PREPARED, REWARDS):
+        for name in (RESULT, METRICS, CHECKPOINTS, POLICIES, TENSORBOARD, REPLAYS, PREPARED, REWARDS, SELECTION):
             if (folder / name).exists():
                 raise OffrlError(f"{folder} holds a {name} that no offrl run describes; choose another workdir.")
         return False

@@ -49,7 +49,9 @@ class Config(tables.TabularConfig):
     hidden_sizes: tuple[int, ...] = static((32, 32), "of the neural reward")
     feature_table: tuple[Any, ...] = static((), "φ[state number][k]; by default each state is a feature")
     state_only: bool = static(False, "the reward is the same for every action")
-    horizon: int = static(0, "steps that are planned for; by default the environment's limit, or from the log", NON_NEGATIVE)
+    horizon: int = static(
+        0, "steps that are planned for; by default the environment's limit, or from the log", NON_NEGATIVE
+    )
     weight_decay: float = traced(1e-3, "times half the weights' squares is added to L; it keeps sure choices finite")
     iterations: int = static(500, "of L-BFGS, at most")
     max_states: int = redefault(tables.TabularConfig, "max_states", 3000)

@@ -51,7 +51,6 @@ class Config(rollouts.Config):
     start_episodes: int = static(32, "logged episodes that each round's rollouts start from")
     batch_size: int = static(32, "segments of `horizon` steps in each update")
     horizon: int = redefault(rollouts.Config, "horizon", 10)
-    penalty: float = redefault(rollouts.Config, "penalty", 0.25)
     penalty_cap: float = redefault(rollouts.Config, "penalty_cap", 20.0)
     clip_rewards: bool = redefault(rollouts.Config, "clip_rewards", True)
     rollouts: int = redefault(rollouts.Config, "rollouts", 1000)
@@ -144,8 +143,8 @@ def remembered(state: State, episodes: Batch) -> dict[str, Array]:
 
 
 def logged_segments(state: State, sources: Mapping[str, Table], key: Array, config: Config) -> Batch:
-    """One for each rollout, from a uniformly drawn step on. Its `extras` are what is `remembered` before that step."""
-    episode_key, start_key = jax.random.split(key)
+    """One for each rollout, from a drawn step on. Its `extras` are what is `remembered` before that step."""
+    episode_key, start_key, time_key = jax.random.split(key, 3)
     length, real = min(state.actor.params.spec.horizon, LONGEST_PAST), rollouts.real_sources(sources)
 
     def from_the_start(table: Table) -> Table:
@@ -157,7 +156,7 @@ def logged_segments(state: State, sources: Mapping[str, Table], key: Array, conf
     assert episodes.valid is not None
     chosen = jnp.arange(config.rollouts) % config.start_episodes
     lengths = episodes.valid.sum(-1)[chosen]
-    starts = jax.random.randint(start_key, chosen.shape, 0, lengths)
+    starts = rollouts.start_times(jax.random.randint(start_key, chosen.shape, 0, lengths), time_key, config)
     times = starts[:, None] + jnp.arange(config.horizon)
     segments = jax.tree.map(lambda column: column[chosen[:, None], jnp.minimum(times, length - 1)], episodes)
     extras = {name: column[chosen, starts] for name, column in remembered(state, episodes).items()}

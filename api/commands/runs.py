@@ -1,4 +1,4 @@
-"""What `train` and `finetune` share: the flags that schedule a run, and the summary of its result."""
+"""What `train`, `finetune` and `sweep` share: the flags that schedule a run, and the summary of its result."""
 
 from typing import Any
 
@@ -19,6 +19,13 @@ def define(options: flags.FlagValues, steps: int) -> None:
         flags.DEFINE_integer(name, None, f"Steps; a {share} of the run by default.", **own)
     flags.DEFINE_float("memory_budget_mb", None, "A larger log streams; half the device's memory by default.", **own)
     flags.DEFINE_string("wandb", None, "A Weights & Biases project to log to.", **own)
+
+
+def define_members(options: flags.FlagValues) -> None:
+    own: dict[str, Any] = {"flag_values": options}
+    flags.DEFINE_integer("seeds", 1, "How many seeds.", **own)
+    flags.DEFINE_integer("seed", 0, "The first seed.", **own)
+    flags.DEFINE_string("preset", None, "Named settings for a benchmark.", **own)
 
 
 def arguments(options: flags.FlagValues, *more: str) -> dict[str, Any]:

@@ -15,8 +15,15 @@ def require(options: flags.FlagValues, *names: str) -> None:
 
 
 def define_dataset(options: flags.FlagValues) -> None:
+    described = "A table, an HDF5 or .npz file, a Minari id or folder, or demo/pendulum."
+    flags.DEFINE_string("dataset", None, described, flag_values=options)
+    define_loading(options)
+
+
+def define_loading(options: flags.FlagValues) -> None:
     own: dict[str, Any] = {"flag_values": options}
-    flags.DEFINE_string("dataset", None, "An HDF5 or .npz file, a Minari id or folder, or demo/pendulum.", **own)
+    flags.DEFINE_string("columns", None, "A TOML file with the roles of a table's columns.", **own)
+    define_style(options)
     flags.DEFINE_enum("action_kind", None, ["continuous", "discrete"], "If the actions' type misleads.", **own)
     flags.DEFINE_list("action_bounds", None, "LOW,HIGH of continuous actions, if not the log's extremes.", **own)
     flags.DEFINE_enum("episode_ends", None, ["any", "timeouts"], "AntMaze logs end only at timeouts.", **own)
@@ -24,10 +31,28 @@ def define_dataset(options: flags.FlagValues) -> None:
     flags.DEFINE_list("reference_scores", None, "RANDOM,EXPERT returns, for normalised scores.", **own)
 
 
+def define_style(options: flags.FlagValues) -> None:
+    own: dict[str, Any] = {"flag_values": options}
+    flags.DEFINE_string("delimiter", None, "Of a text table, if not a comma, semicolon, tab or bar.", **own)
+    flags.DEFINE_string("decimal", None, "A table's decimal mark, if it is a comma.", **own)
+    flags.DEFINE_string("encoding", None, "Of a text table, if not UTF-8.", **own)
+    flags.DEFINE_list("missing", None, "Cells of a table that count as empty.", **own)
+    flags.DEFINE_string("date_format", None, "Of a table's times, if not ISO 8601, such as %d/%m/%Y.", **own)
+
+
+def style(options: flags.FlagValues) -> dict[str, Any]:
+    names = ("delimiter", "decimal", "encoding", "missing", "date_format")
+    return {name: options[name].value for name in names if options[name].value is not None}
+
+
+def loading(options: flags.FlagValues) -> dict[str, Any]:
+    names = ("columns", "action_kind", "action_bounds", "episode_ends", "time_limit", "reference_scores")
+    return {name: options[name].value for name in names} | style(options)
+
+
 def load_dataset(options: flags.FlagValues, flag: str = "dataset") -> "offrl.Dataset":
     require(options, flag)
-    names = ("action_kind", "action_bounds", "episode_ends", "time_limit", "reference_scores")
-    return offrl.load(options[flag].value, **{name: options[name].value for name in names})
+    return offrl.load(options[flag].value, **loading(options))
 
 
 def define_rollouts(options: flags.FlagValues, episodes: int) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 from absl import flags
 
 import offrl
-from offrl.commands import runs, settings, shared
+from offrl.commands import processes, runs, settings, shared
 from offrl.devices import use_cpu_cores
 
 accepts, describe, failure = settings.accepts, runs.describe, runs.failure
@@ -17,27 +17,30 @@ def define(options: flags.FlagValues) -> None:
     flags.DEFINE_string("algo", None, "A name from `offrl algos`, or your own FILE.py.", **own)
     shared.define_dataset(options)
     runs.define(options, steps=100_000)
-    flags.DEFINE_integer("seeds", 1, "How many seeds.", **own)
-    flags.DEFINE_integer("seed", 0, "The first seed.", **own)
-    flags.DEFINE_string("preset", None, "Named settings for a benchmark.", **own)
+    runs.define_members(options)
     flags.DEFINE_multi_string("sweep", [], "NAME=V1,V2 trains each value; repeat the flag for a grid.", **own)
     flags.DEFINE_float("held_out", None, "A share of the episodes to leave out, and report the losses on.", **own)
     flags.DEFINE_string("dynamics", None, "A saved model's folder, for a model-based algorithm.", **own)
     flags.DEFINE_string("expert", None, "Who labels states for dagger: a saved policy, or FILE.py:FUNCTION.", **own)
+    flags.DEFINE_bool("split_batch", False, "Spread each batch over the devices, in place of the members.", **own)
+    processes.define(options)
 
 
 def run(options: flags.FlagValues, rest: list[str]) -> dict[str, Any]:
-    from offrl.algos import registry
-
     shared.require(options, "algo", "workdir")
     sweep = dict(map(_sweep_axis, options.sweep))
     if len(sweep) < len(options.sweep):
         raise offrl.OffrlError("--sweep names a setting twice; list all its values in one flag.")
+    if result := processes.start(options, ["train", *rest]):
+        return dict(result)
+    use_cpu_cores(math.ceil(options.seeds * math.prod(map(len, sweep.values())) / options.processes))
+    processes.join(options)
+    from offrl.algos import registry
+
     data = shared.load_dataset(options) if options.dataset or not options.env else None
-    use_cpu_cores(options.seeds * math.prod(map(len, sweep.values())))
     kind = (data or offrl.collect("random", options.env, episodes=1, max_steps=1)).action_space.kind
     config = settings.parse(registry.resolve(options.algo, kind), rest)
-    arguments = runs.arguments(options, "seeds", "seed", "preset", "held_out", "dynamics", "expert")
+    arguments = runs.arguments(options, "seeds", "seed", "preset", "held_out", "dynamics", "expert", "split_batch")
     return runs.outcome(offrl.train(options.algo, data, config=config, sweep=sweep, **arguments), options.workdir)
 
 

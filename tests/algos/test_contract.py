@@ -164,7 +164,9 @@ def test_resuming_is_exact(case, tmp_path):
     assert_same(offrl.load_run(tmp_path).states, resumed.states)
 
 
-@pytest.mark.parametrize("case", cases(lambda case: hasattr(case.algorithm.Config, "critics") and not case.algorithm.reward))
+@pytest.mark.parametrize(
+    "case", cases(lambda case: hasattr(case.algorithm.Config, "critics") and not case.algorithm.reward)
+)
 def test_finetuning_keeps_what_was_learned(case):
     tuned = offrl.finetune(case.learned, steps=ROUND, env=case.env, round_updates=ROUND, episodes=1, progress=False)
     assert [len(replay) for replay in tuned.replays] == [ROUND] * 3

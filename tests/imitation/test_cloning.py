@@ -70,7 +70,9 @@ def test_acting_takes_the_chunks_that_training_windows_predict():
     for step in range(6):
         action, carry = act(actor, carry, Inputs(observations[:, step]), KEY, config)
         times = step - step % 2 + np.arange(-2, 1)
-        np.testing.assert_allclose(action[0, 0], predict(observations[:, times], times[None] >= 0)[0, -1, step % 2], atol=1e-5)
+        np.testing.assert_allclose(
+            action[0, 0], predict(observations[:, times], times[None] >= 0)[0, -1, step % 2], atol=1e-5
+        )
 
 
 def test_the_best_share_is_of_episodes_by_return():

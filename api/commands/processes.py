@@ -1,0 +1,81 @@
+"""The flags that spread a run over processes: on several hosts, or on this one's cores."""
+
+import contextlib
+import json
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from typing import IO, Any
+
+from absl import flags
+
+import offrl
+from offrl.devices import cores
+
+LOOPBACK = "127.0.0.1"
+HEARTBEAT_SECONDS = 60
+
+
+def define(options: flags.FlagValues) -> None:
+    own: dict[str, Any] = {"flag_values": options}
+    flags.DEFINE_integer("processes", 1, "How many share the run; without --coordinator they start here.", 1, **own)
+    flags.DEFINE_string("coordinator", None, "HOST:PORT, where the first of several hosts listens.", **own)
+    flags.DEFINE_integer("process_id", None, "This host's number from 0; on Slurm and TPU pods it is known.", 0, **own)
+    flags.DEFINE_list("cores", None, "The numbers of the cores to run on.", **own)
+
+
+def start(options: flags.FlagValues, arguments: list[str]) -> Any:
+    """Returns the result of processes that it starts with these `arguments` too, or None if this one is to train."""
+    if options.cores and hasattr(os, "sched_setaffinity"):
+        if not set(options.cores) <= set(map(str, cores())):
+            raise offrl.OffrlError(f"--cores must be among {', '.join(map(str, cores()))}.")
+        os.sched_setaffinity(0, map(int, options.cores))
+    if options.process_id is not None and not (options.coordinator and options.process_id < options.processes):
+        raise offrl.OffrlError("--process_id needs --coordinator, and must be less than --processes.")
+    if options.processes > 1 and options.coordinator is None:
+        given = [line for name in options if options[name].present for line in options[name].serialize().splitlines()]
+        with tempfile.TemporaryFile("w+") as result:
+            status = _run_here(options.processes, [*arguments, *given, "--json"], result)
+            result.seek(0)
+            return json.loads(result.read() or sys.exit(status))
+    return None
+
+
+def join(options: flags.FlagValues) -> None:
+    if options.processes == 1:
+        return
+    import jax
+
+    jax.distributed.initialize(
+        options.coordinator,
+        options.processes,
+        options.process_id,
+        # JAX would listen on every interface.
+        coordinator_bind_address=options.coordinator,
+        cluster_detection_method=None if options.process_id is None else "deactivate",
+        heartbeat_timeout_seconds=HEARTBEAT_SECONDS,
+    )
+
+
+def _run_here(count: int, arguments: list[str], result: IO[str]) -> int:
+    """Each process has cores of its own, so that their threads do not wait on each other."""
+    with socket.create_server((LOOPBACK, 0)) as free:
+        command = [sys.executable, "-m", "offrl", *arguments, f"--coordinator={LOOPBACK}:{free.getsockname()[1]}"]
+    children = []
+    try:
+        for number in range(count):
+            own = ",".join(map(str, cores()[number::count] or cores()))
+            output = subprocess.DEVNULL if number else result
+            children.append(subprocess.Popen([*command, f"--process_id={number}", f"--cores={own}"], stdout=output))
+        while not any(statuses := [child.poll() for child in children]) and None in statuses:
+            time.sleep(0.1)
+        return abs(next(filter(None, statuses), 0))
+    finally:
+        for child in children:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                child.wait(1)
+            child.kill()
+            child.wait()

@@ -1,0 +1,83 @@
+"""Trains a grid of algorithms, datasets and settings. Running it again skips what is finished and resumes the rest."""
+
+import ast
+import contextlib
+import statistics
+from pathlib import Path
+from typing import Any
+
+from absl import flags
+
+import offrl
+from offrl.commands import runs, shared
+from offrl.devices import use_cpu_cores
+
+MOST_REQUEUES = 100
+
+
+def define(options: flags.FlagValues) -> None:
+    own: dict[str, Any] = {"flag_values": options}
+    flags.DEFINE_list("algos", None, "Names from `offrl algos`, or .py files.", **own)
+    flags.DEFINE_list("datasets", None, "Files, folders or ids; --env lists one id, or one for each.", **own)
+    shared.define_loading(options)
+    flags.DEFINE_multi_string("sweep", [], "NAME=V1,V2 for the algorithms that have it; repeat for a grid.", **own)
+    runs.define(options, steps=100_000)
+    runs.define_members(options)
+    flags.DEFINE_multi_string("slurm", [], "NAME=V for submitit, such as partition=gpu or time=600.", **own)
+
+
+def run(options: flags.FlagValues, rest: list[str]) -> list[dict[str, Any]]:
+    shared.require(options, "algos", "datasets", "workdir")
+    grid = {name: _values(text) for name, text in map(_pair, options.sweep)}
+    if len(grid) < len(options.sweep):
+        raise offrl.OffrlError("--sweep names a setting twice; list all its values in one flag.")
+    use_cpu_cores(options.seeds)
+    arguments = runs.arguments(options, "seeds", "seed", "preset")
+    envs = (env := arguments.pop("env")) and env.split(",")
+    executor = _slurm(options) if options.slurm else None
+    loading = shared.loading(options)
+    return offrl.sweep(
+        options.algos, options.datasets, grid=grid, envs=envs, loading=loading, executor=executor, **arguments
+    )
+
+
+def _pair(text: str) -> tuple[str, str]:
+    name, _, value = text.partition("=")
+    if not (name and value):
+        raise offrl.OffrlError(f"Expected NAME=VALUE, not {text!r}.")
+    return name, value
+
+
+def _values(text: str) -> list[Any]:
+    """Numbers, booleans and tuples such as (64,64), or else words."""
+    with contextlib.suppress(ValueError, SyntaxError):
+        return list(ast.literal_eval(f"[{text.title()}]"))
+    return text.split(",")
+
+
+def _slurm(options: flags.FlagValues) -> Any:
+    try:
+        import submitit
+    except ImportError:
+        raise offrl.OffrlError("--slurm needs submitit; install the extra slurm.") from None
+    try:
+        executor = submitit.SlurmExecutor(Path(options.workdir).expanduser() / "slurm", MOST_REQUEUES)
+        executor.update_parameters(**{name: int(v) if v.isdigit() else v for name, v in map(_pair, options.slurm)})
+    except (RuntimeError, ValueError) as error:
+        raise offrl.OffrlError(f"Cannot submit to Slurm: {error}") from None
+    return executor
+
+
+def describe(cells: list[dict[str, Any]]) -> str:
+    rows = [
+        (cell["workdir"], cell["status"], f"{statistics.mean(cell['returns']):.1f}" if cell["returns"] else "")
+        for cell in cells
+    ]
+    return shared.table([("cell", "status", "return"), *rows])
+
+
+def failure(cells: list[dict[str, Any]]) -> Exception | None:
+    failed = [cell for cell in cells if cell["error"]]
+    return (
+        offrl.OffrlError(f"{len(failed)} cells failed; the first with {failed[0]['error'][-500:]}") if failed else None
+    )

@@ -1,0 +1,133 @@
+"""`offrl.sweep`: a grid of algorithms, datasets and settings, with a workdir for each cell."""
+
+import dataclasses
+import functools
+import itertools
+import os
+import re
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import offrl
+from offrl.algos import registry
+from offrl.data import Dataset
+from offrl.data.errors import OffrlError, unknown
+from offrl.runtime import workdir as folders
+from offrl.runtime.job import make_job
+
+
+@dataclasses.dataclass(frozen=True)
+class Cell:
+    """One run. It holds no arrays, so that it can be sent to another machine."""
+
+    folder: Path
+    algo: str
+    dataset: str
+    loading: dict[str, Any]
+    learning: dict[str, Any]  # what identifies the run
+    logging: dict[str, Any]
+
+    def __call__(self, data: Dataset | None = None) -> None:
+        data = data or offrl.load(self.dataset, **self.loading)
+        if offrl.train(self.algo, data, workdir=self.folder, **self.learning, **self.logging).interrupted:
+            raise KeyboardInterrupt
+
+    def checkpoint(self) -> Any:
+        """submitit calls this on pre-emption or at the time limit. The cell is queued again, and resumes."""
+        from submitit.helpers import DelayedSubmission
+
+        return DelayedSubmission(self)
+
+    def is_finished(self, data: Dataset) -> bool:
+        """This also refuses a cell that could not run, or whose folder holds another run."""
+        learning = dict(self.learning)
+        job = make_job(self.algo, data, settings=learning.pop("config"), sweep=None, round_updates=None, **learning)
+        return folders.holds(self.folder, job.description()) and (self.folder / folders.RESULT).exists()
+
+
+def sweep(
+    algos: Sequence[str],
+    datasets: Sequence[str | os.PathLike[str]],
+    workdir: str | os.PathLike[str],
+    grid: Mapping[str, Sequence[Any]] | None = None,
+    *,
+    steps: int = 100_000,
+    seeds: int = 1,
+    seed: int = 0,
+    preset: str | None = None,
+    envs: Sequence[str] | None = None,
+    loading: Mapping[str, Any] | None = None,
+    executor: Any = None,
+    **logging: Any,
+) -> list[dict[str, Any]]:
+    """Trains every cell that is not finished, writes report.html, and returns a row for each cell.
+
+    Args:
+        algos: names, or paths of .py files.
+        datasets: whatever `offrl.load` opens by name, with the options in `loading`.
+        grid: values to try for settings. Each applies to the algorithms that have it.
+        envs: one Gymnasium id to evaluate in, or one for each dataset.
+        executor: one of submitit's, to run the cells as a job array. Without it they run here, in turn.
+        logging: `episodes`, `eval_every` and the other logging options of `offrl.train`.
+    """
+    algos, datasets, listed = (_listed(each) for each in (algos, datasets, envs or [None]))
+    root, grid = Path(workdir).expanduser().absolute(), {name: _listed(values) for name, values in (grid or {}).items()}
+    if not (algos and datasets and all(grid.values())) or len(listed) not in (1, len(datasets)):
+        raise OffrlError("A sweep needs algorithms, datasets, values for each setting, and one env or one per dataset.")
+    load = functools.lru_cache(1)(functools.partial(offrl.load, **(loading or {})))
+    common: dict[str, Any] = {"steps": steps, "seeds": seeds, "seed": seed, "preset": preset}
+    cells, finished, known = [], set(), set()
+    for dataset, env in zip(map(os.fspath, datasets), itertools.cycle(listed)):
+        for algo in algos:
+            names = [
+                each.name for each in dataclasses.fields(registry.resolve(algo, load(dataset).action_space.kind).Config)
+            ]
+            known |= set(names)
+            axes = {name: values for name, values in grid.items() if name in names}
+            for point in (dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())):
+                name = "-".join([Path(algo).stem, *(f"{name}={value}" for name, value in point.items())])
+                folder = root / _folder_name(dataset) / _folder_name(name)
+                learning = {**common, "config": point, "env": env}
+                cells.append(cell := Cell(folder, algo, dataset, dict(loading or {}), learning, logging))
+                finished |= {folder} if cell.is_finished(load(dataset)) else set()
+    for name in grid.keys() - known:
+        raise unknown("setting", name, known)
+    if len({cell.folder for cell in cells}) < len(cells):
+        raise OffrlError("Two cells would share a folder; list each algorithm, dataset and value once.")
+
+    pending = [cell for cell in cells if cell.folder not in finished]
+    print(f"{len(finished)} of {len(cells)} cells are finished.", file=sys.stderr)
+    jobs = executor.submit_array(pending) if executor is not None and pending else []
+    waits = [job.result for job in jobs] or [lambda cell=cell: cell(load(cell.dataset)) for cell in pending]
+    errors = {}
+    for cell, wait in zip(pending, waits, strict=True):
+        try:
+            wait()
+        except Exception as error:  # one cell must not cost the others their turn
+            errors[cell.folder] = f"{type(error).__name__}: {error}"
+    if len(errors) < len(cells):
+        offrl.report(root)
+    return [_row(cell, errors.get(cell.folder), cell.folder in finished) for cell in cells]
+
+
+def _listed(values: Any) -> list[Any]:
+    return list(values) if hasattr(values, "__iter__") and not isinstance(values, str) else [values]
+
+
+def _folder_name(text: str) -> str:
+    return re.sub(r"[^\w=.+-]+", "_", text).strip("._")[-150:]
+
+
+def _row(cell: Cell, error: str | None, skipped: bool) -> dict[str, Any]:
+    result = None if error else folders.read_result(cell.folder)
+    return {
+        "dataset": cell.dataset,
+        "algo": cell.algo,
+        "settings": cell.learning["config"],
+        "workdir": str(cell.folder),
+        "status": "failed" if error else "skipped" if skipped else "trained",
+        "returns": result and result["returns"],
+        "error": error,
+    }

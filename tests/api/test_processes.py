@@ -1,0 +1,61 @@
+"""Two CPU processes on loopback."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+
+import h5py
+import pytest
+
+import offrl
+from tests.helpers import SMALL, assert_same, seven_rows
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def command(tmp_path):
+    with h5py.File(tmp_path / "log.h5", "w") as file:
+        file.update(seven_rows())
+    small = ["--config.hidden_sizes=(32,32)", "--config.batch_size=32", "--config.precision=float32"]
+    return [sys.executable, "-m", "offrl", "train", "--algo=iql", f"--dataset={tmp_path / 'log.h5'}", *small]
+
+
+@pytest.mark.parametrize("spread", [["--seeds=3"], ["--split_batch"]])
+def test_a_few_updates_match_one_process(command, tmp_path, spread):
+    arguments = [*spread, "--steps=5", "--processes=2", f"--workdir={tmp_path / 'run'}", "--json"]
+    result = json.loads(subprocess.run([*command, *arguments], stdout=subprocess.PIPE, check=True, timeout=300).stdout)
+    data, config = offrl.load(tmp_path / "log.h5"), SMALL | {"precision": "float32"}
+    alone = offrl.train("iql", data, 5, seeds=len(result["members"]), config=config, progress=False)
+    assert_same(offrl.load_run(tmp_path / "run").states, alone.states, 1e-5)
+    assert result["hardware"]["processes"] == 2
+    assert len(list((tmp_path / "run" / "tensorboard").iterdir())) == 1
+    assert len((tmp_path / "run" / "metrics.csv").read_text().splitlines()) == 1 + len(alone.members)
+
+
+def test_killing_one_and_starting_again_resumes(command, tmp_path):
+    def start(name):
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            shared = ["--processes=2", f"--coordinator=127.0.0.1:{free.getsockname()[1]}", "--seeds=2", "--steps=6000"]
+        shared += ["--checkpoint_every=500", f"--workdir={tmp_path / name}"]
+        cached = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "true", "XDG_CACHE_HOME": str(tmp_path)}
+        return [subprocess.Popen([*command, *shared, f"--process_id={each}"], env=cached) for each in (0, 1)]
+
+    first, second = start("killed")
+    try:
+        while not any((tmp_path / "killed").glob("checkpoints/*00")):
+            assert first.poll() is None
+            time.sleep(0.02)
+        second.kill()
+        assert first.wait(120) != 0
+    finally:
+        for process in (first, second):
+            process.kill()
+            process.wait()
+    assert offrl.load_run(tmp_path / "killed").interrupted
+    for name in ("killed", "whole"):
+        assert [process.wait(300) for process in start(name)] == [0, 0]
+    assert_same(*(offrl.load_run(tmp_path / name).states for name in ("killed", "whole")))

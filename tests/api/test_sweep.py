@@ -1,0 +1,66 @@
+import html
+import json
+import signal
+import time
+
+import numpy as np
+import psutil
+import pytest
+import submitit
+
+import offrl
+from offrl import OffrlError
+from offrl.cli import main
+from offrl.runtime.report import statistics
+
+
+@pytest.fixture
+def log(tmp_path):
+    offrl.collect("random", "CartPole-v1", 5, output=tmp_path / "log-v0")
+    return str(tmp_path / "log-v0")
+
+
+def test_a_grid_skips_finished_cells_and_feeds_the_report(log, tmp_path, capsys):
+    def sweep(*more):
+        grid = ["--algos=bc,cql", f"--datasets={log}", "--sweep=hidden_sizes=(8,)", "--env=CartPole-v1", "--episodes=2"]
+        main(["sweep", *grid, "--steps=4", "--seeds=2", f"--workdir={tmp_path / 'grid'}", "--json", *more])
+        return json.loads(capsys.readouterr().out)
+
+    first, second = sweep("--sweep=penalty_weight=1"), sweep("--sweep=penalty_weight=1,2")
+    assert [cell["status"] for cell in second] == ["skipped", "skipped", "trained"]
+    assert [cell["returns"] for cell in second[:2]] == [cell["returns"] for cell in first]
+    page = html.unescape((tmp_path / "grid" / "report.html").read_text())
+    assert all(
+        part in page for part in ("cql penalty_weight=2.0", "Interquartile means", "Learning curves", "The data")
+    )
+    with pytest.raises(OffrlError, match="differs in"):
+        offrl.sweep("bc", log, tmp_path / "grid", {"hidden_sizes": [(8,)]}, steps=5)
+    with pytest.raises(OffrlError, match="Unknown setting 'widht'"):
+        offrl.sweep("bc", log, tmp_path / "grid", {"widht": [1]})
+
+
+def test_interquartile_means_and_profiles_by_hand():
+    by_task = [np.array([0.0, 10, 20, 30]), np.array([40.0, 50, 60, 1000])]
+    value, low, high = statistics.interquartile_mean(by_task)
+    assert low < value == 35 < high
+    assert statistics.profile(by_task, np.array([0, 30, 60])).tolist() == [1, 5 / 8, 1 / 4]
+
+
+@pytest.mark.slow
+def test_a_preempted_cell_is_queued_again_and_resumes(log, tmp_path):
+    class Preempting(submitit.LocalExecutor):
+        def submit_array(self, cells):
+            (job,) = super().submit_array(cells)
+            while not any(tmp_path.glob("grid/*/*/checkpoints/*00")):
+                assert not job.done(), job.stderr()
+                time.sleep(0.05)
+            psutil.Process(int(job.job_id)).children()[0].send_signal(signal.SIGUSR2)
+            self.job = job
+            return [job]
+
+    executor = Preempting(tmp_path / "jobs")
+    executor.update_parameters(timeout_min=10)
+    options = {"steps": 20_000, "checkpoint_every": 500, "executor": executor}
+    (cell,) = offrl.sweep("bc", log, tmp_path / "grid", {"hidden_sizes": [(8,)]}, **options)
+    assert (cell["status"], offrl.load_run(cell["workdir"]).step) == ("trained", 20_000)
+    assert "Resuming" in executor.job.stderr()
