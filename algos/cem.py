@@ -25,5 +25,6 @@ def maximise(
         return (kept.mean(1), kept.std(1), best, jnp.maximum(scores[:, 0], best_score)), None
 
     noise = jax.random.normal(key, (rounds, samples, 1, *mean.shape[1:]))
+    start: tuple[Array, ...]
     start = mean, jnp.broadcast_to(deviation, mean.shape).astype(mean.dtype), mean, jnp.full(len(mean), -jnp.inf)
     return jax.lax.scan(one_round, start, noise)[0][2]

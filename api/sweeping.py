@@ -72,7 +72,7 @@ def sweep(
         executor: one of submitit's, to run the cells as a job array. Without it they run here, in turn.
         logging: `episodes`, `eval_every` and the other logging options of `offrl.train`.
     """
-    algos, datasets, listed = (_listed(each) for each in (algos, datasets, envs or [None]))
+    algos, datasets, listed = map(_listed, (algos, datasets, envs or None))
     root, grid = Path(workdir).expanduser().absolute(), {name: _listed(values) for name, values in (grid or {}).items()}
     if not (algos and datasets and all(grid.values())) or len(listed) not in (1, len(datasets)):
         raise OffrlError("A sweep needs algorithms, datasets, values for each setting, and one env or one per dataset.")

@@ -1,6 +1,7 @@
 """Action spaces in the user's own units and labels, and how they are read off a column."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -71,19 +72,25 @@ class DiscreteActions:
     def size(self) -> int:
         return len(self.labels)
 
+    @functools.cached_property
+    def array(self) -> np.ndarray:
+        return np.array(self.labels)
+
     def indices(self, actions: np.ndarray, name: str = "actions") -> np.ndarray:
         """Each action's position among the labels. JAX does not raise on a bad index, so this does."""
-        labels = np.array(self.labels)
+        labels = self.array
         if (labels.dtype.kind == "U") != (actions.dtype.kind == "U"):
             raise OffrlError(f"{name} hold {actions.dtype} values, unlike the labels {self}; use one type for both.")
         if actions.dtype.kind == "f":
             labels = labels.astype(actions.dtype)
-        order = np.argsort(labels)
-        found = order[np.minimum(np.searchsorted(labels, actions, sorter=order), self.size - 1)]
-        if (strays := np.flatnonzero(labels[found] != actions)).size:
-            label = actions[strays[0]].item()
-            raise BadCell(name, strays[0], f"{label!r} is not among the actions ({self}); add it to them.")
-        return found.astype(np.int32)
+        order, found = np.argsort(labels), np.empty(actions.shape, np.int32)
+        for start, chunk in columns.chunks(actions):
+            places = order[np.minimum(np.searchsorted(labels, chunk, sorter=order), self.size - 1)]
+            if (strays := np.flatnonzero(labels[places] != chunk)).size:
+                problem = f"{chunk[strays[0]].item()!r} is not among the actions ({self}); add it to them."
+                raise BadCell(name, start + strays[0], problem)
+            found[start : start + len(chunk)] = places
+        return found
 
     def __str__(self) -> str:
         shown = ", ".join(map(repr, self.labels[:12])) + (", ..." if self.size > 12 else "")

@@ -112,7 +112,11 @@ class Codec(struct.PyTreeNode):
         """`host_observations`, and the allowed actions if a table's rows hold them."""
         if (schema := self.schema) is None:
             return *self._host_arrays(observation), None
-        one_row = type(observation) is dict and not schema.allowed
+        one_row = (
+            type(observation) is dict
+            and not schema.allowed
+            and not getattr(observation.get(schema.names[0]), "ndim", 0)
+        )
         if one_row and (parts := schema.parts_of_clean_row(observation)):
             return parts, False, None
         first = observation[0] if isinstance(observation, list) and observation else observation
@@ -126,6 +130,8 @@ class Codec(struct.PyTreeNode):
         return *self._host_arrays(observation), None
 
     def _host_arrays(self, observation: Any) -> tuple[dict[str, np.ndarray], bool]:
+        if _is_clean_vector(observation, self.fields[0]):
+            return {"": observation.astype(np.float32)[None]}, False
         if isinstance(observation, tuple) and self.fields[0].name:
             observation = dict(enumerate(observation))
         given = columns.named_parts(columns.by_names(observation, self.fields[0].columns))
@@ -149,7 +155,7 @@ class Codec(struct.PyTreeNode):
     def host_labels(self, actions: np.ndarray) -> np.ndarray:
         """The inverse of `host_actions`."""
         if isinstance(self.actions, DiscreteActions):
-            return np.array(self.actions.labels)[actions]
+            return self.actions.array[actions]
         return actions.reshape(len(actions), *self.actions.shape)
 
     def encode_observations(self, frames: Mapping[str, Any]) -> Observations:
@@ -231,6 +237,12 @@ def with_tuples(value: Any) -> Any:
 def _half_range(space: ContinuousActions) -> np.ndarray:
     low, high = space.bounds
     return np.where(high > low, (high - low) / 2, 1)
+
+
+def _is_clean_vector(value: Any, field: Field) -> bool:
+    """What environments and servers mostly pass. The general checks would take longer than the network."""
+    plain = type(value) is np.ndarray and value.dtype.kind == "f" and field.kind == "number" and not field.name
+    return plain and value.shape == field.shape and value.ndim == 1 and math.hypot(*value.tolist()) < LARGEST_INPUT
 
 
 def _host_part(value: Any, field: Field) -> tuple[np.ndarray, bool]:

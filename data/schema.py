@@ -67,7 +67,7 @@ class Schema:
     def fills(self) -> np.ndarray:
         return np.array([feature.fill for feature in self.numbers], np.float32)
 
-    @property
+    @functools.cached_property
     def numbers_part(self) -> str:
         return NUMBERS if self.category_parts or self.flagged.size else ""
 
@@ -90,17 +90,21 @@ class Schema:
         return dict(sorted(parts.items()))
 
     def parts_of_clean_row(self, row: dict[Any, Any]) -> dict[str, np.ndarray] | None:
-        """For one row of Python numbers and known text, under the log's own names; for any other, None.
+        """For one complete row of numbers and known text, under the log's own names; for any other, None.
 
         A server's rows are like this, and reading them as a sheet would take far longer than the policy does.
         """
-        cells = [row.get(name, row) for name in self.names]
-        numbers = [math.nan if cell is None else cell for cell in cells[: len(self.numbers)]]
-        pairs = zip(self.category_parts.values(), cells[len(numbers) :], strict=True)
-        codes = [feature.codes.get(str(cell)) if isinstance(cell, str | int) else None for feature, cell in pairs]
-        if None in codes or not all(isinstance(cell, float | int) and not abs(cell) > LARGEST for cell in numbers):
+        try:
+            numbers = [row[name] for name in self.names[: len(self.numbers)]]
+            codes = [feature.codes[row[feature.name]] for feature in self.category_parts.values()]
+            if not math.hypot(*numbers) < LARGEST:
+                return None
+        except (KeyError, TypeError, OverflowError):
             return None
-        return self.parts(np.array([numbers], np.float32), np.array(codes, np.float32)[:, None])
+        parts = {part: np.array([code], np.float32) for part, code in zip(self.category_parts, codes, strict=True)}
+        if numbers:
+            parts[self.numbers_part] = np.array([numbers], np.float32)
+        return parts | {MISSING: np.zeros((1, self.flagged.size), np.uint8)} if self.flagged.size else parts
 
     def frame(self, parts: Mapping[str, np.ndarray]) -> "pd.DataFrame":
         """The inverse of `parts`."""

@@ -22,4 +22,4 @@ def mdp_of(env: gymnasium.Env) -> TabularMDP | None:
         for chance, reached, reward, terminal in table[state][action]:
             transitions[state, action, reached] += chance * (not terminal)
             rewards[state, action] += chance * reward
-    return TabularMDP(transitions, rewards, initial, horizon=env.spec and env.spec.max_episode_steps)
+    return TabularMDP(transitions, rewards, initial, horizon=getattr(env.spec, "max_episode_steps", None))

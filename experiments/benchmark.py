@@ -2,13 +2,15 @@
 
 Each measurement is a fresh process. Updates per second are summed over seeds, leave out the first round, and
 include sampling and logging. Start-up runs from the process's launch to the end of its first round, less the
-time to make the data and the round's own updates.
+time to make the data and the round's own updates. With `d3rlpy_python`, d3rlpy takes turns with it on the same work.
 """
 
 import json
+import math
 import multiprocessing
 import resource
 import statistics
+import subprocess
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -25,6 +27,28 @@ from offrl.devices import use_cpu_cores
 from offrl.experiments.launch import Rows, launch
 
 EPISODE_STEPS = 1000
+# By kind of action and our name: d3rlpy's name, and its settings that make its work equal to our default's.
+D3RLPY: dict[str, dict[str, tuple[str, dict[str, Any]]]] = {
+    registry.CONTINUOUS: {
+        "awac": ("AWAC", {}),
+        "bc": ("BC", {}),
+        "bear": ("BEAR", {"warmup_steps": 0, "n_target_samples": 5, "n_mmd_action_samples": 5}),
+        "cal_ql": ("CalQL", {"n_action_samples": 3}),
+        "cql": ("CQL", {"n_action_samples": 3}),
+        "iql": ("IQL", {}),
+        "rebrac": ("ReBRAC", {}),
+        "sac": ("SAC", {}),
+        "td3": ("TD3", {}),
+        "td3_bc": ("TD3PlusBC", {}),
+    },
+    registry.DISCRETE: {
+        "bc": ("DiscreteBC", {}),
+        "bcq": ("DiscreteBCQ", {}),
+        "cql": ("DiscreteCQL", {}),
+        "dqn": ("DoubleDQN", {}),
+        "sac": ("DiscreteSAC", {}),
+    },
+}
 
 
 def get_config() -> ConfigDict:
@@ -43,6 +67,8 @@ def get_config() -> ConfigDict:
             "precision": "auto",
             "round_updates": 100,
             "settings": "{}",  # more of them, such as {"proposals": 10}, for the algorithms that have them
+            "d3rlpy_python": "",  # of an environment that has d3rlpy
+            "d3rlpy_steps": 300,
         }
     )
 
@@ -89,6 +115,18 @@ def measure(algo: str, config: ConfigDict, launched: float) -> dict[str, float]:
     }
 
 
+def measure_d3rlpy(algo: str, config: ConfigDict) -> float:
+    if (peer := D3RLPY[registry.DISCRETE if config.discrete else registry.CONTINUOUS].get(algo)) is None:
+        return math.nan
+    request = json.dumps([*peer, config.to_dict() | {"steps": config.d3rlpy_steps}])
+    # Isolated, so that the modules beside the script hide none of d3rlpy's.
+    command = [config.d3rlpy_python, "-I", str(Path(__file__).with_name("d3rlpy_timer.py")), request]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise offrl.OffrlError(f"d3rlpy failed on {algo}: {done.stderr[-300:]}")
+    return float(done.stdout.split()[-1])
+
+
 def algo_names(config: ConfigDict) -> list[str]:
     if config.algos != "all":
         return config.algos.split(",")
@@ -107,6 +145,8 @@ def run(config: ConfigDict, workdir: Path | None) -> Rows:
         for algo, results in measured.items():
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
                 results.append(process.submit(measure, algo, config, time.time()).result())
+            if config.d3rlpy_python:
+                results[-1]["d3rlpy_updates_per_second"] = measure_d3rlpy(algo, config)
     return [
         {"algo": algo, **{name: statistics.median(result[name] for result in results) for name in results[0]}}
         for algo, results in measured.items()

@@ -92,7 +92,8 @@ def run(config: ConfigDict, workdir: Path | None) -> Rows:
     logs = {f"{count} episodes": narrow.take(np.arange(min(count, narrow.episodes))) for count in config.log_episodes}
     least = f"{min(config.log_episodes)} episodes"
     logs["mixed"] = log(config.mixed_dataset, mixed_controller, 150)
-    rows, curves = [], {}
+    rows: Rows = []
+    curves = {}
 
     def fit(study: str, algo: str, log: str, **more: Any) -> "offrl.Run":
         options = {"seeds": config.seeds, "env": config.env, "episodes": config.episodes, "config": sizes(config)}

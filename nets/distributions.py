@@ -4,6 +4,7 @@ import distrax
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
 # In float32 the inverse of tanh is infinite any closer to 1.
 TANH_LIMIT = 1 - 1e-6
@@ -24,7 +25,7 @@ def allowed_count(logits: Array) -> Array:
     return (logits > FORBIDDEN / 2).sum(-1)
 
 
-def mask_logits(logits: Array, mask: Array | None) -> Array:
+def mask_logits(logits: Array, mask: ArrayLike | None) -> Array:
     """Puts the actions that are not allowed out of reach of any maximum or softmax."""
     return logits if mask is None else jnp.where(mask, logits, FORBIDDEN)
 

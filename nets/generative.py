@@ -114,7 +114,7 @@ class Diffusion(Generator):
         times, kept = self.schedule()
         # The last step, to time 0, adds no noise, so its draw is free to be the start.
         draws = jnp.moveaxis(noise, -2, 0)
-        steps = [column[::-1] for column in (times[1:], kept[1:], kept[:-1], draws)]
+        steps = tuple(column[::-1] for column in (times[1:], kept[1:], kept[:-1], draws))
         return jax.lax.scan(denoise, self._spread(draws[0]), steps)[0].clip(-1, 1)
 
 

@@ -1,5 +1,6 @@
 """One compiled step from raw observations to raw actions: codec, frame stack, algorithm and acting mode."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -19,9 +20,13 @@ class Seen(NamedTuple):
     """Raw inputs with a batch axis."""
 
     parts: dict[str, Any]
-    last_rewards: Any
+    last_rewards: Any  # None stands for zeros, and is quicker to pass
     masks: Any
-    first: Any  # True in the rows that start an episode
+    first: Any  # True in the rows that start an episode; None if all do
+
+    @property
+    def rows(self) -> int:
+        return len(next(iter(self.parts.values())))
 
 
 class Memory(NamedTuple):
@@ -51,8 +56,12 @@ class Actor:
     ) -> tuple[np.ndarray, np.ndarray | None, Memory]:
         """Actions as indices or flat rows, their probabilities if asked for and known, and the next memory."""
         step = self._compiled(_step, sample, epsilon > 0, with_probability)
-        actions, log_probs, memory = step(self._leaves, memory, seen, seed, np.float32(epsilon))
-        return np.array(actions), None if log_probs is None else np.exp(np.asarray(log_probs, np.float64)), memory
+        actions, log_probs, memory = step(self._leaves, memory, seen, seed, np.float32(epsilon) if epsilon else None)
+        return (
+            np.asarray(actions).copy(),
+            None if log_probs is None else np.exp(np.asarray(log_probs, np.float64)),
+            memory,
+        )
 
     def log_prob(self, memory: Memory, seen: Seen, actions: np.ndarray) -> np.ndarray:
         return np.array(self._compiled(_log_prob)(self._leaves, memory, seen, actions))
@@ -116,19 +125,20 @@ class _Context(NamedTuple):
 def _compile(algorithm: Algorithm, structure: Any, function: Callable[..., Any], *switches: bool) -> Callable[..., Any]:
     def compiled(leaves: list[Array], memory: Memory, seen: Seen, *arguments: Any) -> Any:
         params, config, codec = jax.tree.unflatten(structure, leaves)
+        first = jnp.ones(seen.rows, bool) if seen.first is None else seen.first
 
         def restart(fresh: Array, kept: Array) -> Array:
-            return jnp.where(seen.first.reshape(-1, *[1] * (kept.ndim - 1)), fresh, kept)
+            return jnp.where(first.reshape(-1, *[1] * (kept.ndim - 1)), fresh, kept)
 
         frames = {name: part[:, None] for name, part in seen.parts.items()}
         for name, earlier in memory.frames.items():
             frames[name] = jnp.concatenate([restart(frames[name], earlier), frames[name]], 1)
-        carry = jax.tree.map(restart, algorithm.init_carry(params, len(seen.first), config), memory.carry)
+        carry = jax.tree.map(restart, algorithm.init_carry(params, seen.rows, config), memory.carry)
         memory = Memory({name: frames[name][:, 1:] for name in memory.frames}, carry)
-        last_rewards = jnp.where(seen.first, 0, codec.encode_rewards(seen.last_rewards))
+        last_rewards = jnp.where(first, 0, codec.encode_rewards(0 if seen.last_rewards is None else seen.last_rewards))
         inputs = Inputs(codec.encode_observations(frames), last_rewards, seen.masks)
-        # Accelerators would otherwise round the products' operands, and act unlike the CPU.
-        with jax.default_matmul_precision("float32"):
+        # Accelerators would otherwise round the products' operands. A CPU does not, and asking would slow it fivefold.
+        with contextlib.nullcontext() if jax.default_backend() == "cpu" else jax.default_matmul_precision("float32"):
             return function(_Context(algorithm, params, config, codec, memory, inputs), *arguments, *switches)
 
     return jax.jit(compiled)

@@ -76,10 +76,12 @@ def measure(model: Model, log: Table, chosen: np.ndarray) -> Report:
     sizes, terminals = np.sqrt(squares.mean(-1)), log.terminals[rows]
     varied = {name: values for name, values in uncertainties.items() if np.ptp(values) and np.ptp(sizes)}
     errors, drifts, counts = jax.device_get(_open_loop(model, log, rows[:MAX_STARTS], chosen & known))
+    errors, drifts = (np.sqrt(total[counts > 0] / counts[counts > 0]).tolist() for total in (errors, drifts))
     return Report(
         len(rows),
         float(np.sqrt(squares[:, 0].mean())),
-        *(np.sqrt(total[counts > 0] / counts[counts > 0]).tolist() for total in (errors, drifts)),
+        errors,
+        drifts,
         correlations={name: float(spearmanr(values, sizes).statistic) for name, values in varied.items()},
         errors_by_uncertainty={
             name: [float(part.mean()) for part in np.array_split(sizes[values.argsort()], min(BINS, len(rows)))]

@@ -87,8 +87,8 @@ class Labeller:
             if isinstance(space, spaces.Box):
                 return action.clip(space.low, space.high).astype(space.dtype)
             assert isinstance(space, spaces.Discrete)
-            index = int(action) - space.start
-            if action == int(action) and 0 <= index < space.n and (view.mask is None or view.mask[index]):
-                return space.start + index
+            index = int(action) - int(space.start)
+            if action == int(action) and 0 <= index < int(space.n) and (view.mask is None or view.mask[index]):
+                return np.int64(action)
         shown = " ".join(repr(answer).split())
         raise OffrlError(f"The expert answered {shown:.60}, which is not an allowed action of {space}; return one.")

@@ -1,5 +1,6 @@
 """A trained policy, in the user's units and labels."""
 
+import functools
 import numbers
 import os
 from typing import Any, NamedTuple
@@ -68,7 +69,7 @@ class Policy:
         """The columns of the table that it learned from, if it did."""
         return self._codec.schema
 
-    @property
+    @functools.cached_property
     def remembers(self) -> bool:
         """Whether an action depends on earlier calls."""
         return bool(jax.tree.leaves(self.actor.initial_memory(1)))
@@ -89,9 +90,9 @@ class Policy:
         given, space = np.asarray(action if batched else [action]), self.action_space
         if self._codec.schema and self._codec.combines_actions:
             given = self._codec.schema.joined(action)
-        if given.size != len(seen.first) * (space.size if isinstance(space, ContinuousActions) else 1):
+        if given.size != seen.rows * (space.size if isinstance(space, ContinuousActions) else 1):
             raise OffrlError(f"The action has shape {np.shape(action)}; give one ({space}) for each observation.")
-        actions = self._codec.host_actions(given.reshape(len(seen.first), -1) if given.ndim > 1 else given)
+        actions = self._codec.host_actions(given.reshape(seen.rows, -1) if given.ndim > 1 else given)
         log_probs = self.actor.log_prob(memory, seen, actions.reshape(-1) if self._codec.discrete else actions)
         if isinstance(space, ContinuousActions):
             log_probs[space.outside(actions).any(-1)] = -np.inf
@@ -136,7 +137,7 @@ class Policy:
         sampled = self.mode != "epsilon" and (self.mode == "sample" if sample is None else sample)
         seed = self._rng.bit_generator.random_raw(1).view(np.uint32)
         actions, probabilities, memory = self.actor.step(memory, seen, seed, sampled, epsilon, with_probability)
-        if jax.tree.leaves(memory):
+        if self.remembers:
             self._memory, self._batch_size = memory, len(actions)
         actions = self._codec.host_labels(actions)
         if self._codec.schema and self._codec.combines_actions:
@@ -151,16 +152,17 @@ class Policy:
         rows = len(next(iter(parts.values())))
         if self._memory is not None and rows != self._batch_size:
             raise OffrlError(f"The policy remembers {self._batch_size} episodes but got {rows}; call reset() first.")
-        rewards = np.zeros(rows, np.float32)
         if reward is not None:
-            rewards = columns.per_step(np.full(rows, reward) if np.ndim(reward) == 0 else reward, "rewards", rows)
-        seen = Seen(
-            parts,
-            rewards,
-            self._checked_masks(allowed if mask is None else mask, rows),
-            np.full(rows, self._memory is None),
-        )
+            reward = columns.per_step(np.full(rows, reward) if np.ndim(reward) == 0 else reward, "rewards", rows)
+        masks = self._checked_masks(allowed if mask is None else mask, rows)
+        if not self.remembers:
+            return self._no_memory, Seen(parts, reward, masks, None), batched
+        seen = Seen(parts, reward, masks, np.full(rows, self._memory is None))
         return self._memory or self.actor.initial_memory(rows), seen, batched
+
+    @functools.cached_property
+    def _no_memory(self) -> Memory:
+        return self.actor.initial_memory(1)
 
     def _checked_masks(self, mask: Any, rows: int) -> np.ndarray | None:
         if mask is None:

@@ -77,7 +77,7 @@ class Reward:
         policy_file.write(path, self._blueprint.to_json(), self._arrays, KIND)
 
     def _of_history(self, history: list[dict[str, np.ndarray]], action: Any) -> float:
-        frames = {
+        frames: dict[str, Any] = {
             field.name: np.array([[parts[field.name].reshape(field.shape) for parts in history]], field.dtype)
             for field in self._codec.fields
         }

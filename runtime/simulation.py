@@ -67,17 +67,19 @@ class Simulation:
             rewards, terminals = rewards.astype(jnp.float32).reshape(count), terminals.astype(bool).reshape(count)
             ends = terminals | timeouts.astype(bool).reshape(count) | (lanes.positions + 1 >= MAX_EPISODE_STEPS)
             observations = jax.vmap(self.env.in_space)(observations)
-            after = jax.tree.map(
+            states, following = jax.tree.map(
                 lambda fresh, kept: jax.vmap(jnp.where)(ends, fresh, kept).astype(fresh.dtype),
                 self._reset(reset_key),
                 (states, observations),
             )
             extras = {PROBABILITY: jnp.zeros(count) if log_probs is None else jnp.exp(log_probs)}
             segment = Batch(seen.parts, actions, rewards, parts(observations), terminals, extras=extras)
-            return Lanes(*after, jnp.where(ends, 0, lanes.positions + 1), rewards, memory), (segment, lanes.positions)
+            positions = jnp.where(ends, 0, lanes.positions + 1)
+            return Lanes(states, following, positions, rewards, memory), (segment, lanes.positions)
 
-        lanes, (segment, positions) = jax.lax.scan(step, lanes, jax.random.split(key, self.collection.steps))
-        return lanes, segment, positions
+        gathered: tuple[Batch, Array]
+        lanes, gathered = jax.lax.scan(step, lanes, jax.random.split(key, self.collection.steps))
+        return lanes, *gathered
 
     def _reset(self, key: Array) -> tuple[Any, Array]:
         states, observations = jax.vmap(self.env.reset)(jax.random.split(key, self.collection.envs))

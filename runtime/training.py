@@ -102,7 +102,7 @@ def train(
         expert=expert,
     )
     job = dataclasses.replace(job, split_batch=bool(split_batch))
-    intervals = {"eval_every": eval_every, "log_every": log_every, "checkpoint_every": checkpoint_every}
+    intervals: dict[str, Any] = {"eval_every": eval_every, "log_every": log_every, "checkpoint_every": checkpoint_every}
     outputs: dict[str, Any] = {"workdir": workdir, "wandb": wandb, "progress": progress}
     return execute(job, started, episodes=episodes, reference_scores=reference_scores, **intervals, **outputs)
 

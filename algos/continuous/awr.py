@@ -75,7 +75,7 @@ def update(state: State, windows: Batch, key: Array, config: Config) -> tuple[St
     (loss, advantages), gradients = jax.value_and_grad(value_loss, has_aux=True)(state.value.params, batch, targets)
     value = state.value.step(gradients, config.critic_learning_rate)
 
-    advantages = jax.nn.standardize(advantages, epsilon=1e-12, algorithm="stable")
+    advantages = jax.nn.standardize(advantages, variance=advantages.var(), epsilon=1e-12)
     actor, metrics = state.actor.minimise(
         lambda actor: extraction.actor_loss(actor, batch, advantages, key, config),
         config.actor_learning_rate * cosine_decay(state.step, config.total_steps),

@@ -44,6 +44,7 @@ def sampling(config: Config) -> Sampling:
 def critic_loss(
     critics: nets.Network, state: td3.State, batch: Batch, key: Array, config: Config
 ) -> tuple[Array, Metrics]:
+    assert batch.next_actions is not None
     actions = td3.next_actions(state, batch, key, config)
     distances = jnp.square(actions - batch.next_actions).sum(-1)
     next_values = state.target_critics(batch.next_observations, actions).min(0) - config.critic_penalty * distances

@@ -109,7 +109,7 @@ def fit(model: Model, features: np.ndarray, visits: np.ndarray, config: Config) 
         flat, unflatten = ravel_pytree(jax.tree.map(lambda leaf: np.asarray(leaf, np.float64), start))
 
         def rewards(flat: Any) -> Array:
-            return jnp.broadcast_to(module.apply({"params": unflatten(flat)}, features), visits.shape[1:])
+            return jnp.broadcast_to(nets.Network(module, unflatten(flat))(features), visits.shape[1:])
 
         def loss(flat: Array) -> Array:
             return demonstration_loss(rewards(flat), model, visits) + config.weight_decay * (flat @ flat) / 2

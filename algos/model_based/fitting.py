@@ -104,7 +104,7 @@ def fit(
     # Errors compare only within a world, so each world's best come before any world's second best.
     ranks = [(errors[own % len(groups) :: len(groups)] < error).sum() for own, error in enumerate(errors)]
     elites = np.lexsort((errors, ranks))[: elite_count(config)].astype(np.int32)
-    model = model._replace(members=members, errors=errors, elites=np.sort(elites))
+    model = model._replace(members=members, errors=jnp.asarray(errors), elites=jnp.sort(elites))
     if model.learned.any():
         parts = usable & ~held_out, held_out
         classifier = _best_classifier(classifier_key, model, steps, parts, near_ending, known[usable].all(), config)
@@ -177,14 +177,14 @@ def _with_statistics(
     assert log.codec is not None
     model = blank(Spec(steps.observations.shape[1:], log.codec.actions.size, log.codec.discrete), config)
     input_mean, input_scale, _ = scalers.moments(np.asarray(model.inputs(steps.observations, steps.actions)))
-    changes, rewards = steps.next_observations - steps.observations, steps.rewards[:, None]
+    changes, rewards = steps.next_observations - steps.observations, np.asarray(steps.rewards)[:, None]
     moments = scalers.moments(rewards[usable]), scalers.moments(changes[known] if known.any() else changes)
     mean, scale, constant = map(np.append, *moments)
     outcomes = np.hstack([np.tile(rewards, (2, 1)), np.vstack([steps.observations, steps.next_observations])])
     model = model._replace(
-        input_mean=input_mean,
-        input_scale=input_scale,
-        target_mean=mean,
+        input_mean=jnp.asarray(input_mean),
+        input_scale=jnp.asarray(input_scale),
+        target_mean=jnp.asarray(mean),
         target_scale=scale * ~constant,  # what never varied is predicted exactly
         low=outcomes.min(0),
         high=outcomes.max(0),

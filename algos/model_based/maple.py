@@ -143,8 +143,8 @@ def remembered(state: State, episodes: Batch) -> dict[str, Array]:
 
 
 def logged_segments(state: State, sources: Mapping[str, Table], key: Array, config: Config) -> Batch:
-    """One for each rollout, from a drawn step on. Its `extras` are what is `remembered` before that step."""
-    episode_key, start_key, time_key = jax.random.split(key, 3)
+    """One for each rollout, from a uniformly drawn step on. Its `extras` are what is `remembered` before that step."""
+    episode_key, start_key = jax.random.split(key)
     length, real = min(state.actor.params.spec.horizon, LONGEST_PAST), rollouts.real_sources(sources)
 
     def from_the_start(table: Table) -> Table:
@@ -156,7 +156,7 @@ def logged_segments(state: State, sources: Mapping[str, Table], key: Array, conf
     assert episodes.valid is not None
     chosen = jnp.arange(config.rollouts) % config.start_episodes
     lengths = episodes.valid.sum(-1)[chosen]
-    starts = rollouts.start_times(jax.random.randint(start_key, chosen.shape, 0, lengths), time_key, config)
+    starts = jax.random.randint(start_key, chosen.shape, 0, lengths)
     times = starts[:, None] + jnp.arange(config.horizon)
     segments = jax.tree.map(lambda column: column[chosen[:, None], jnp.minimum(times, length - 1)], episodes)
     extras = {name: column[chosen, starts] for name, column in remembered(state, episodes).items()}
@@ -173,6 +173,7 @@ def refresh(
     state: State, sources: Mapping[str, Table], prepared: dict[str, Any], key: Array, config: Config
 ) -> tuple[State, dict[str, Batch]]:
     def as_rows(segments: Batch, count: int) -> Any:
+        assert segments.valid is not None
         rows = segments._replace(valid=None, extras={**stored, "valid": segments.valid})
         return jax.tree.map(lambda column: column[None, :count], rows)
 

@@ -31,7 +31,6 @@ PAPER = {
     "initial_alpha": 1.0,
     "critic_layer_norm": False,
     "real_share": 0.05,
-    "early_share": 0.0,
     "rollouts": 50_000,
     "round_updates": 1000,
     "kept_rounds": 5,
@@ -54,16 +53,8 @@ def refresh(
     def behave(carry: Any, observations: Array, masks: Array | None, key: Array) -> tuple[Array, Any]:
         return state.actor.params(observations, masks).sample(seed=key), carry
 
-    def starts_of(table: Table) -> Table:
-        rows = table.draw(row_key, config.rollouts)
-        times = table.positions[rows]
-        rows = table.neighbours(rows, rollouts.start_times(times, time_key, config) - times)[0]
-        return table.replace(candidates=rows, candidate_count=config.rollouts)
-
-    row_key, time_key, start_key, rollout_key = jax.random.split(key, 4)
-    real = rollouts.real_sources(sources)
-    tables = {source.name: starts_of(sources[source.name]) for source in real}
-    starts = sample(tables, Sampling(sources=real), config.rollouts, start_key)
+    start_key, rollout_key = jax.random.split(key)
+    starts = sample(sources, Sampling(sources=rollouts.real_sources(sources)), config.rollouts, start_key)
     return state, {IMAGINED: rollouts.roll_out(Model(**prepared["model"]), starts, behave, (), rollout_key, config)}
 
 

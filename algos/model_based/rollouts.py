@@ -18,7 +18,6 @@ from offrl.data.table import Table
 
 IMAGINED = "imagined"
 RANGE_MARGIN = 0.05
-EARLY_REACH = 0.25  # of the discount's horizon
 
 # From (carry, observations, masks, key) to (actions, carry).
 Behave = Callable[[Any, Array, Array | None, Array], tuple[Array, Any]]
@@ -40,22 +39,13 @@ class Config(PenaltyConfig, sac.Config):
     round_updates: int = static(250, "updates in a round")
     kept_rounds: int = static(10, "whose rollouts stay in the buffer")
     real_share: float = static(0.5, "of each batch comes from the log", "[0, 1)")
-    early_share: float = traced(0.5, "of the rollouts start early in an episode, and the rest anywhere", "[0, 1]")
-    penalty: float = redefault(PenaltyConfig, "penalty", 1.0)
+    penalty: float = redefault(PenaltyConfig, "penalty", 1.5)
     critic_layer_norm: bool = redefault(sac.Config, "critic_layer_norm", True)
 
 
 def real_sources(sources: Mapping[str, Table]) -> tuple[Source, ...]:
     """Where rollouts start: the log and, in fine-tuning, the new steps, in equal parts."""
     return tuple(Source(name) for name in (LOG, NEW, FRESH) if name in sources)
-
-
-def start_times(times: Array, key: Array, config: Config) -> Array:
-    """From uniformly drawn times in episodes. Every episode passes its start, however little of the log that is."""
-    coin_key, time_key = jax.random.split(key)
-    early = jax.random.exponential(time_key, times.shape) * lifetime(config.discount) * EARLY_REACH
-    chosen = jax.random.bernoulli(coin_key, config.early_share, times.shape)
-    return jnp.where(chosen, jnp.minimum(early.astype(times.dtype), times), times)
 
 
 def penalised(model: Model, rewards: Array, uncertainties: Array, config: PenaltyConfig) -> Array:

@@ -91,6 +91,7 @@ def surrogate(
     log_probs: Array, log_propensities: Array, q_values: Array, values: Array, episodes: Batch, config: Config
 ) -> Array:
     """A scalar whose gradient through `log_probs` and `values` estimates ∇J. Arrays are (episodes, time)."""
+    assert episodes.valid is not None
     valid, discounts = episodes.valid, config.discount ** jnp.arange(log_probs.shape[1])
     log_weights = jnp.cumsum(valid * jax.lax.stop_gradient(log_probs - log_propensities), 1)
     if not config.per_decision:

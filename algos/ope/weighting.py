@@ -142,7 +142,7 @@ def magic(weights: Weights, initial_values: np.ndarray, terms: np.ndarray, rng: 
 
 def least_on_simplex(matrix: np.ndarray) -> np.ndarray:
     """The x ≥ 0 that sums to 1 and has the least |matrix x|."""
-    factor = np.linalg.qr(matrix, mode="r")
+    factor = np.asarray(np.linalg.qr(matrix, mode="r"))
     system = np.vstack([factor / (np.abs(factor).max() or 1), np.ones(matrix.shape[1])])
     # The norm is homogeneous, so a penalty on the sum changes only the solution's scale.
     solution = optimize.nnls(system, np.eye(len(system))[-1])[0]

@@ -3,7 +3,8 @@
 import ast
 import dataclasses
 import re
-from collections.abc import Callable
+import unicodedata
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -31,7 +32,7 @@ def label_text(value: Any) -> str:
         return str(keys[0])
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
-    text = str(value).strip()
+    text = unicodedata.normalize("NFC", str(value).strip())
     return text.lower() if text.lower() in ("true", "false") else re.sub(r"^(-?\d+)\.0+$", r"\1", text)
 
 
@@ -72,10 +73,10 @@ class Column:
     def error(self, row: int, problem: str) -> OffrlError:
         return OffrlError(f"row {self.row_number(row)}, column {self.name!r}: {problem}")
 
-    def refuse(self, bad: np.ndarray, problem: str) -> None:
-        """Raises for the first `bad` cell, whose value opens the sentence."""
+    def refuse(self, bad: np.ndarray, problem: str, rows: np.ndarray | None = None) -> None:
+        """Raises for the first `bad` cell, of all or of these `rows`. Its value opens the sentence."""
         if bad.any():
-            row = int(bad.argmax())
+            row = int(bad.argmax() if rows is None else rows[bad.argmax()])
             value = self.values[row].as_py()
             raise self.error(row, f"{'the cell' if value is None else repr(value)[:80]} {problem}")
 
@@ -101,9 +102,8 @@ class Column:
         values = self._parsed(cure) if self.is_text else self.values
         if pa.types.is_nested(values.type) or pa.types.is_temporal(values.type) or values.type == pa.binary():
             self.refuse(~self.empty, "is not a number; give a column of numbers.")
-        values = values if values.type == pa.float32() else values.cast(pa.float64(), safe=False)
-        with np.errstate(over="ignore"):
-            numbers: np.ndarray = as_numpy(values).astype(dtype)
+        values = values.cast(pa.float64()) if pa.types.is_decimal(values.type) else values
+        numbers = as_numpy(values.cast(pa.from_numpy_dtype(dtype), safe=False))
         self.refuse(
             ~np.isfinite(numbers) & as_numpy(values.is_valid()),
             f"is not a finite {numbers.dtype} number; mend the cell, or list it under missing.",
@@ -140,6 +140,16 @@ class Column:
             self.refuse(~self.empty, "is not a single value; name one of its fields.")
         encoded = pa.chunked_array(self.values).dictionary_encode().combine_chunks()
         return encoded.dictionary, as_numpy(encoded.indices, -1)
+
+    def refuse_twins(self, labels: Iterable[str], option: str) -> None:
+        """Labels that differ only in letter case are more often one thing than two."""
+        seen: dict[str, str] = {}
+        for label in labels:
+            if (other := seen.setdefault(label.casefold(), label)) != label:
+                raise OffrlError(
+                    f"the column {self.name!r} has both {other!r} and {label!r}; spell them alike or, if they are "
+                    f"two things, {option}."
+                )
 
     def times(self) -> np.ndarray:
         """Numbers that sort as the cells do, exactly."""

@@ -1,6 +1,7 @@
 """A table's action columns, with the propensities and the allowed actions that go with them."""
 
 import json
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -43,6 +44,8 @@ def read_actions(given: Sequence[Column], options: dict[str, Any]) -> tuple[np.n
 
     options["action_kind"] = kind or "discrete"
     labels, places = zip(*(_labels(column.filled()) for column in given), strict=True)
+    for column, spelled in zip(given, labels, strict=True) if declared is None else ():
+        column.refuse_twins(map(str, spelled), "list them in action_labels")
     if len(given) > 1:
         combinations, combined = np.unique(np.stack(places, 1), axis=0, return_inverse=True)
         check_action_count(len(combinations))
@@ -71,7 +74,8 @@ def _labels(column: Column) -> tuple[list[Any], np.ndarray]:
     values, places = column.distinct()
     check_action_count(len(values))
     texts = list(map(label_text, values.to_pylist()))
-    first_rows = np.unique(places, return_index=True)[1]
+    first_rows = np.empty(len(values), np.int32)
+    first_rows[places[::-1]] = np.arange(len(places), dtype=np.int32)[::-1]
     spelled = Column(column.name, pa.array(texts), lambda place: column.row_number(first_rows[place]), column.style)
     if spelled.matches(WHOLE_NUMBER).all():
         return list(map(int, texts)), places
@@ -80,7 +84,7 @@ def _labels(column: Column) -> tuple[list[Any], np.ndarray]:
     if _has_fractions(spelled) and spelled.matches(f"{NUMBER}|{ALMOST_NUMBER}").all():
         numbers = (spelled if column.is_text else column.take(first_rows)).numbers(np.float64).tolist()
         return list(map(int, numbers)) if all(map(float.is_integer, numbers)) else numbers, places
-    return [str(value) for value in values.to_pylist()], places
+    return [unicodedata.normalize("NFC", str(value)) for value in values.to_pylist()], places
 
 
 def read_masks(given: Sequence[Column], space: DiscreteActions) -> np.ndarray:
@@ -95,7 +99,7 @@ def read_masks(given: Sequence[Column], space: DiscreteActions) -> np.ndarray:
         # What the log never took has no label, and so can never be chosen.
         masks[place, [position[text] for text in map(label_text, labels) if text in position]] = True
         masks[place] |= not labels
-    given[0].refuse(~masks.any(1)[places], f"allows none of the actions ({space}); write a list as a|b or [1, 2].")
+    given[0].refuse(masks.sum(1)[places] == 0, f"allows none of the actions ({space}); write a list as a|b or [1, 2].")
     return masks[places]
 
 

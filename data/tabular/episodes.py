@@ -41,7 +41,7 @@ def find_steps(sheet: Sheet, roles: Roles, action: Column, no_action: np.ndarray
     closing = last & (late | no_action[order])
     acts = ~first if late else ~closing
     cure = "only an episode's last row may hold an observation alone"
-    action.take(order).refuse(no_action[order] & acts, f"holds no action; {cure}.")
+    action.refuse(no_action[order] & acts, f"holds no action; {cure}.", order)
     steps = np.flatnonzero(~closing).astype(np.int32)
     if not steps.size:
         raise OffrlError("no row holds both an observation and an action; check the roles.")
@@ -49,16 +49,16 @@ def find_steps(sheet: Sheet, roles: Roles, action: Column, no_action: np.ndarray
     ends = last[steps] | closed
     if isinstance(roles.reward, str) and not late and closing.any():
         rewards = sheet.column(roles.reward).take(order[closing])
-        cure = 'if a row holds what its action led to, set observed = "after_action"'
+        cure = 'remove it if it is a total; if rows hold what their action led to, set observed = "after_action"'
         rewards.refuse(np.nan_to_num(rewards.numbers()) != 0, f"is a reward in a row without an action; {cure}.")
 
     flags = []
     for name, flagged in ((roles.terminal, terminals), (roles.timeout, timeouts)):
         own = flagged[steps + late]
         own[closed] |= flagged[steps[closed] + 1]
-        if isinstance(name, str):
+        if isinstance(name, str) and (own & ~ends).any():
             cure = "flag only its last row, or give what follows another id"
-            sheet.column(name).take(order[steps + late]).refuse(own & ~ends, f"ends an episode that goes on; {cure}.")
+            sheet.column(name).refuse(own & ~ends, f"ends an episode that goes on; {cure}.", order[steps + late])
         flags.append(own)
     terminals = flags[0] | (ends & ~flags[1] & (roles.terminal is True))
     if cut := int((ends & ~terminals & ~flags[1]).sum()):
@@ -81,35 +81,39 @@ def find_steps(sheet: Sheet, roles: Roles, action: Column, no_action: np.ndarray
 def _ordered(sheet: Sheet, roles: Roles, no_action: np.ndarray) -> tuple[np.ndarray, np.ndarray | None, Any, list[str]]:
     """The rows in order and, given an episode column, which of them come last and the episodes' ids."""
     order = np.arange(sheet.rows, dtype=np.int32)
-    clock = None if roles.time is None else sheet.column(roles.time)
-    times, untimed = None, np.zeros(sheet.rows, bool)
-    if clock is not None:
-        # A closing row may have no time of its own.
-        untimed = clock.empty & no_action & (roles.episode is not None)
-        times = (clock.take(order[~untimed]) if untimed.any() else clock).times()
-        if untimed.any():
-            times = np.insert(times, np.flatnonzero(untimed) - np.arange(untimed.sum()), times.max() + 1)
     if roles.episode is None:
-        return order if times is None else np.argsort(times, kind="stable").astype(np.int32), None, None, []
+        if roles.time is not None:
+            order = np.argsort(sheet.column(roles.time).times(), kind="stable").astype(np.int32)
+        return order, None, None, []
 
     ids, episodes = _ranked(sheet.column(roles.episode).filled())
+    times, untimed = (None, no_action) if roles.time is None else _times(sheet.column(roles.time), no_action)
     later = episodes[1:] == episodes[:-1]
     if not ((episodes[1:] > episodes[:-1]) | (later if times is None else later & (times[1:] > times[:-1]))).all():
         order = np.lexsort([episodes] if times is None else [times, episodes]).astype(np.int32)
     last = np.append(np.diff(episodes[order]) != 0, True)
-    if clock is None or times is None:
+    if times is None:
         return order, last, ids, []
     gaps, inside = np.diff(times[order]), ~last[:-1]
     if (repeats := np.flatnonzero((gaps == 0) & inside)).size:
         row, again = order[repeats[0] : repeats[0] + 2]
         episode = str(ids[episodes[row]].as_py())
-        raise clock.error(again, f"repeats the time of row {sheet.row_number(row)} in episode {episode!r}; keep one.")
+        problem = f"repeats the time of row {sheet.row_number(row)} in episode {episode!r}; keep one."
+        raise sheet.column(roles.time or "").error(again, problem)
     inside &= ~untimed[order[1:]]
-    usual = np.quantile(gaps[inside], 0.5, method="lower") if inside.any() else 0
+    usual = np.quantile(gaps[inside], 0.5, method="lower", overwrite_input=True) if inside.any() else 0
     if (wide := np.flatnonzero(inside & (gaps > 1.5 * usual))).size:
         where = f"{len(wide):,} steps, the first after row {sheet.row_number(order[wide[0]])}"
-        return order, last, ids, [f"There is a gap in {clock.name!r} at {where}; each still counts as one step."]
+        return order, last, ids, [f"There is a gap in {roles.time!r} at {where}; each still counts as one step."]
     return order, last, ids, []
+
+
+def _times(clock: Column, no_action: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's time, and which rows have none: those that close an episode may not, and come last."""
+    if not (untimed := clock.empty & no_action).any():
+        return clock.times(), untimed
+    times = clock.take(np.flatnonzero(~untimed)).times()
+    return np.insert(times, np.flatnonzero(untimed) - np.arange(untimed.sum()), times.max() + 1), untimed
 
 
 def _ranked(column: Column) -> tuple[Any, np.ndarray]:

@@ -36,6 +36,8 @@ def fit_features(sheet: Sheet, roles: Roles, rows: np.ndarray) -> tuple[Schema, 
     for name in words:
         room = MAX_CATEGORIES - sum(len(feature.codes) for feature in features)
         features.append(Feature(name, _categories([sheet.column(each) for each in words[name]], room)))
+        if name not in roles.categories:
+            sheet.column(name).refuse_twins(features[-1].codes, "list it under categories")
     schema = Schema(tuple(features))
     parts = {schema.numbers_part: numbers} if numbers.size else {}
     parts |= {MISSING: np.stack(list(gaps.values()), 1).view(np.uint8)} if gaps else {}

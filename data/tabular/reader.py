@@ -1,10 +1,12 @@
 """From a table and its roles to a `Dataset`."""
 
+import contextlib
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from offrl.data import actions as action_spaces
 from offrl.data.actions import DiscreteActions
@@ -13,11 +15,24 @@ from offrl.data.errors import BadCell, OffrlError
 from offrl.data.schema import Schema
 from offrl.data.store import Store, build_store
 from offrl.data.tabular import decisions, features
+from offrl.data.tabular.cells import Column
 from offrl.data.tabular.episodes import Steps, find_steps
 from offrl.data.tabular.roles import Columns, Roles, read_roles, request_for_roles
 from offrl.data.tabular.sheet import Sheet, open_sheet
 
 
+@contextlib.contextmanager
+def _system_memory() -> Iterator[None]:
+    """Arrow's own pool keeps what each column took, which adds up to more than the dataset."""
+    pool = pa.default_memory_pool()
+    pa.set_memory_pool(pa.system_memory_pool())
+    try:
+        yield
+    finally:
+        pa.set_memory_pool(pool)
+
+
+@_system_memory()
 def read_table(source: Any, columns: Columns | None, options: Mapping[str, Any]) -> Dataset:
     roles, style, options = read_roles(columns, options)
     sheet = open_sheet(source, style, roles.names)
@@ -30,13 +45,14 @@ def read_table(source: Any, columns: Columns | None, options: Mapping[str, Any])
     roles = _resolved(sheet, roles)
     acting = decisions.action_columns(sheet, roles.action)
     steps = find_steps(sheet, roles, acting[0], np.all([column.empty for column in acting], 0))
-    acting = [column.take(steps.acted) for column in acting]
-    cells = {"actions": acting, "action_masks": [sheet.column(name).take(steps.acted) for name in roles.allowed]}
-    cells["propensities"] = [sheet.column(name).take(steps.acted) for name in filter(None, [roles.propensity])]
+    names = tuple(column.name for column in acting)
+    actions, remarks = decisions.read_actions([column.take(steps.acted) for column in acting], options)
+    del acting  # a large file's columns are in memory one at a time
     try:
-        return _assemble(sheet, roles, steps, cells, options)
+        return _assemble(sheet, roles, steps._replace(remarks=steps.remarks + remarks), actions, names, options)
     except BadCell as error:
-        raise cells[error.role][error.column or 0].error(error.row, error.problem) from None
+        name = {"actions": names, "action_masks": roles.allowed}.get(error.role, [roles.propensity])[error.column or 0]
+        raise OffrlError(f"row {sheet.row_number(steps.acted[error.row])}, column {name!r}: {error.problem}") from None
 
 
 def _resolved(sheet: Sheet, roles: Roles) -> Roles:
@@ -79,26 +95,25 @@ def _resolved(sheet: Sheet, roles: Roles) -> Roles:
     )
 
 
-def _assemble(sheet: Sheet, roles: Roles, steps: Steps, cells: dict[str, Any], options: dict[str, Any]) -> Dataset:
-    actions, action_remarks = decisions.read_actions(cells["actions"], options)
+def _assemble(
+    sheet: Sheet, roles: Roles, steps: Steps, actions: np.ndarray, names: tuple[str, ...], options: dict[str, Any]
+) -> Dataset:
     declared = (options.get(name) for name in ("action_kind", "action_bounds", "action_labels"))
     space = action_spaces.read_actions(actions, *declared)[1]  # type: ignore[call-arg]
-    rewards = propensities = None
-    if roles.reward is not None:
-        column = sheet.column(roles.reward).take(steps.acted)
-        rewards = column.numbers()
-        column.refuse(np.isnan(rewards), "holds no reward; fill it in, with 0 if there was none.")
+    rewards, propensities = roles.reward and _rewards(sheet.column(roles.reward).take(steps.acted)), None
     if roles.propensity is not None:
-        propensities = decisions.read_propensities(cells["propensities"][0], actions, space)
+        propensities = decisions.read_propensities(sheet.column(roles.propensity).take(steps.acted), actions, space)
 
     schema, store, feature_remarks = _observations(sheet, roles, steps)
     if roles.allowed:
         if not isinstance(space, DiscreteActions):
             raise OffrlError('allowed is for discrete actions; drop it, or set action_kind = "discrete".')
         masks = np.ones((len(next(iter(store.parts.values()))), space.size), bool)
-        masks[: len(actions)] = decisions.read_masks(cells["action_masks"], space)
+        masks[: len(actions)] = decisions.read_masks(
+            [sheet.column(name).take(steps.acted) for name in roles.allowed], space
+        )
         store = dataclasses.replace(store, masks=masks)
-    schema = dataclasses.replace(schema, actions=tuple(each.name for each in cells["actions"]), allowed=roles.allowed)
+    schema = dataclasses.replace(schema, actions=names, allowed=roles.allowed)
     data = Dataset.from_arrays(
         store,
         actions,
@@ -109,8 +124,14 @@ def _assemble(sheet: Sheet, roles: Roles, steps: Steps, cells: dict[str, Any], o
         observation_categories=schema.states or None,
         **options,
     )
-    remarks = (*sheet.remarks, *steps.remarks, *action_remarks, *feature_remarks)
+    remarks = (*sheet.remarks, *steps.remarks, *feature_remarks)
     return dataclasses.replace(data, schema=schema, ids=steps.ids, column_names=schema.plain_columns, remarks=remarks)
+
+
+def _rewards(column: Column) -> np.ndarray:
+    rewards = column.numbers()
+    column.refuse(np.isnan(rewards), "holds no reward; fill it in, with 0 if there was none.")
+    return rewards
 
 
 def _observations(sheet: Sheet, roles: Roles, steps: Steps) -> tuple[Schema, Store, list[str]]:

@@ -95,7 +95,7 @@ def _entries(columns: Columns | None) -> Mapping[str, Any]:
 
 def _fields(kind: type, given: dict[str, Any]) -> dict[str, Any]:
     """Takes the entries of a dataclass out of `given`, and checks their types."""
-    taken = {}
+    taken: dict[str, Any] = {}
     for field in (field for field in dataclasses.fields(kind) if field.name in given):
         value, several = given.pop(field.name), field.default == ()
         listed = list(value) if several and hasattr(value, "__iter__") and not isinstance(value, str) else [value]

@@ -12,7 +12,7 @@ from offrl.data.errors import OffrlError
 from offrl.data.schema import Schema
 from offrl.data.tabular import decisions, features
 from offrl.data.tabular.roles import Style
-from offrl.data.tabular.sheet import Sheet, open_sheet
+from offrl.data.tabular.sheet import Sheet, columns_of, open_sheet
 
 
 def sheet_of(rows: Any, schema: Schema) -> tuple[Sheet, bool]:
@@ -20,7 +20,7 @@ def sheet_of(rows: Any, schema: Schema) -> tuple[Sheet, bool]:
     if isinstance(rows, Sheet):
         return rows, True
     if isinstance(rows, list):
-        rows = {name: [row.get(name) for row in rows] for name in dict.fromkeys(name for row in rows for name in row)}
+        rows = columns_of(rows)
     elif not hasattr(rows, "columns") and not _holds_columns(rows, schema):
         return open_sheet({name: [cell] for name, cell in rows.items()}, Style()), False
     return open_sheet(rows, Style()), True
@@ -34,7 +34,7 @@ def _holds_columns(rows: Mapping[Any, Any], schema: Schema) -> bool:
         if name == first:
             return np.ndim(cells) > 0
         if first.startswith(f"{name}."):
-            cells = next(iter(cells.values()), None) if isinstance(cells, Mapping) else np.asarray(cells, object)[0]
+            cells = next(iter(cells.values()), 0) if isinstance(cells, Mapping) else np.asarray(cells, object)[0]
             return np.ndim(cells) > 0
     return False
 

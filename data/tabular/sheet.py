@@ -1,4 +1,4 @@
-"""Opens a table as named columns. The standard library finds a text file's delimiter, and Arrow parses it."""
+"""Opens a table as named columns. The standard library finds a CSV file's delimiter, and Arrow parses it."""
 
 import contextlib
 import csv
@@ -7,6 +7,7 @@ import fnmatch
 import functools
 import io
 import itertools
+import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
-from pyarrow import json as arrow_json
 from pyarrow import parquet
 
 from offrl.data.errors import OffrlError
@@ -129,9 +129,11 @@ def open_sheet(source: Any, style: Style, wanted: Sequence[str] = ()) -> Sheet:
         if not isinstance(source, Path):
             return _from_memory(source, style)
         if suffix_of(source) in (".parquet", ".pq"):
-            file = parquet.ParquetFile(source)
+            file = parquet.ParquetFile(source, pre_buffer=False)
             fields = list(file.schema_arrow)
-            return Sheet.of(fields, lambda i: file.read([fields[i].name]).column(0), file.metadata.num_rows, style)
+            return Sheet.of(
+                fields, lambda i: file.read([fields[i].name], use_threads=False)[0], file.metadata.num_rows, style
+            )
         if suffix_of(source) in (".json", ".jsonl", ".ndjson"):
             return _from_json(source, style)
         return _from_text(source, style, wanted)
@@ -152,26 +154,38 @@ def _readable() -> Iterator[None]:
         ) from None
 
 
-def _from_memory(table: Any, style: Style) -> Sheet:
+def _from_memory(table: Any, style: Style, nan_is_empty: bool = True, **more: Any) -> Sheet:
     if isinstance(table, pa.Table):
         return Sheet.of(list(table.schema), table.column, table.num_rows, style)
-    names, cells = zip(*table.items(), strict=True) if len(table.keys()) else ((), ())
-    if isinstance(table, Mapping):
-        names, cells = zip(*_flattened(table), strict=True) if table else ((), ())
-    if len(lengths := {len(column) for column in cells}) > 1:
+    named = list(_flattened(table) if isinstance(table, Mapping) else table.items())
+    if len(lengths := {len(cells) for _, cells in named}) > 1:
         raise OffrlError("its columns hold different numbers of rows; give each the same.")
+    read = functools.cache(lambda index: _as_arrow(named[index][1], nan_is_empty))
+    # Only a nested column has to be read to know its fields.
+    fields = [
+        pa.field(str(name), read(index).type if dict in map(type, itertools.islice(cells, 1000)) else pa.null())
+        for index, (name, cells) in enumerate(named)
+    ]
+    return Sheet.of(fields, read, max(lengths, default=0), style, **more)
 
-    def read(index: int) -> Any:
-        try:
-            return pa.array(cells[index], from_pandas=True)
-        except (pa.ArrowInvalid, pa.ArrowTypeError):
-            # A column of mixed types is read as a text file's would be, which names the odd cell.
-            return pa.array([None if cell is None or cell != cell else str(cell) for cell in cells[index]])
 
-    first = (next((cell for cell in itertools.islice(column, 100) if isinstance(cell, dict)), None) for column in cells)
-    kinds = [pa.null() if cell is None else read(index).type for index, cell in enumerate(first)]
-    fields = [pa.field(str(name), kind) for name, kind in zip(names, kinds, strict=True)]
-    return Sheet.of(fields, read, max(lengths, default=0), style)
+def _as_arrow(cells: Any, nan_is_empty: bool) -> Any:
+    """A column of mixed types is read as a text file's would be, which names the odd cell."""
+    with contextlib.suppress(pa.ArrowInvalid, pa.ArrowTypeError, OverflowError):
+        return pa.array(cells, from_pandas=nan_is_empty)
+    if all(cell is None or isinstance(cell, dict) for cell in cells):
+        fields = columns_of([cell or {} for cell in cells])
+        return pa.StructArray.from_arrays(
+            [_as_arrow(each, nan_is_empty) for each in fields.values()], [*map(str, fields)]
+        )
+    import pandas as pd
+
+    return pa.array([None if cell is None or (nan_is_empty and pd.isna(cell) is True) else str(cell) for cell in cells])
+
+
+def columns_of(records: Sequence[Mapping[Any, Any]]) -> dict[Any, list[Any]]:
+    names = dict.fromkeys(itertools.chain.from_iterable(records))
+    return {name: [record.get(name) for record in records] for name in names}
 
 
 def _flattened(table: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -179,7 +193,7 @@ def _flattened(table: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str
         if isinstance(cells, Mapping):
             yield from _flattened(cells, f"{prefix}{name}.")
         else:
-            yield f"{prefix}{name}", list(cells) if np.ndim(cells[:1]) > 1 else cells
+            yield f"{prefix}{name}", list(cells) if getattr(cells, "ndim", 1) > 1 else cells
 
 
 def _text(path: Path, style: Style) -> io.TextIOWrapper:
@@ -188,12 +202,14 @@ def _text(path: Path, style: Style) -> io.TextIOWrapper:
 
 
 def _from_json(path: Path, style: Style) -> Sheet:
+    records = {}
     with _text(path, style) as file:
-        content = file.read().encode()
-    if content.lstrip()[:1] != b"{":
-        raise OffrlError("it is not JSON Lines; write one object on each line.")
-    table = arrow_json.read_json(pa.BufferReader(content), arrow_json.ReadOptions(block_size=BLOCK_BYTES))
-    return Sheet.of(list(table.schema), table.column, table.num_rows, style, numbers=np.arange(table.num_rows) + 1)
+        for number, line in ((number, line) for number, line in enumerate(file, 1) if line.strip()):
+            with contextlib.suppress(ValueError, RecursionError):
+                records[number] = json.loads(line)
+            if not isinstance(records.get(number), dict):
+                raise OffrlError(f"row {number} is not a JSON object: {line[:60]!r}; write one on each line.")
+    return _from_memory(columns_of(list(records.values())), style, False, numbers=np.array(list(records)))
 
 
 def _from_text(path: Path, style: Style, wanted: Sequence[str]) -> Sheet:
@@ -207,7 +223,9 @@ def _from_text(path: Path, style: Style, wanted: Sequence[str]) -> Sheet:
         return sum(plain(name) in cells or bool(fnmatch.filter(cells, plain(name))) for name in wanted), len(cells) > 1
 
     header = max(range(len(lines)), key=fit)
-    (names, delimiter), blank, ragged = lines[header], [], []
+    names, delimiter = lines[header]
+    blank: list[Any] = []
+    ragged: list[Any] = []
 
     def odd_row(row: Any) -> str:
         (ragged if row.text.strip(f" \t{delimiter}") else blank).append(row)
@@ -235,12 +253,13 @@ def _from_text(path: Path, style: Style, wanted: Sequence[str]) -> Sheet:
             raise
         raise OffrlError(
             f"row {ragged[0].number} has {ragged[0].actual_columns} cells, and the header in row {header + 1} has "
-            f"{len(names)}: {ragged[0].text[:60]!r}; mend or remove the row, or set delimiter if it is not {delimiter!r}."
+            f"{len(names)}: {ragged[0].text[:60]!r}; mend the row, or set delimiter if it is not {delimiter!r}."
         ) from None
     numbers = np.setdiff1d(np.arange(table.num_rows + len(blank)) + header + 2, [row.number for row in blank], True)
     empty = np.ones(table.num_rows, bool)
-    for column in itertools.takewhile(lambda _: empty.any(), table.columns):
-        empty &= as_numpy(pc.equal(pc.utf8_trim_whitespace(column), ""))
+    for column in table.columns:
+        if empty.any():
+            empty &= as_numpy(pc.equal(pc.utf8_trim_whitespace(column), ""))
     if empty.any():
         table, numbers = table.filter(~empty), numbers[~empty]
     skipped = {"Lines above the header": header, "Empty rows": len(blank) + int(empty.sum())}

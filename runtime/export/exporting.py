@@ -35,7 +35,8 @@ def export(
         raise OffrlError("masks are for discrete actions, and this policy's are continuous; drop them.")
     if (path := Path(path).expanduser()).is_dir():
         raise OffrlError(f"{path} is a folder; name a file in it.")
-    program = program_of(policy, bool(policy.schema and policy.schema.allowed) if masks is None else masks)
+    with jax.default_matmul_precision("float32"):  # wherever the file runs
+        program = program_of(policy, bool(policy.schema and policy.schema.allowed) if masks is None else masks)
     description = _describe(policy, program)
     if format == "onnx":
         from offrl.runtime.export.onnx_file import to_onnx

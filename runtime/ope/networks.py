@@ -56,7 +56,7 @@ class Networks:
     @functools.cached_property
     def behaviour(self) -> Behaviour:
         question, codec, (members, log) = self._question, self._codec, self._behaviours
-        log_probs = self._held_out(behaviour.predict, members, log)
+        log_probs: Any = self._held_out(behaviour.predict, members, log)
         log_probs = codec.decode_log_density(log_probs, codec.encode_actions(question.actions))
         sample = question.sample(CALIBRATION_EVENTS // (codec.actions.size * len(behaviour.LEVELS)))
         chances, happened = np.moveaxis(self._held_out(behaviour.forecasts, members, log, sample), -1, 0)

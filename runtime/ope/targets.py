@@ -117,6 +117,7 @@ class Target(abc.ABC):
         from scipy import stats
 
         assert isinstance(self.space, ContinuousActions)
+        assert self.bandwidth is not None
         moving = np.greater(self.space.high, self.space.low)
         low, high = (bound[moving].astype(np.float64) for bound in self.space.bounds)
         centres, scale = centres[:, moving].clip(low, high), self.bandwidth * (high - low) / 2

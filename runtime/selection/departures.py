@@ -32,7 +32,10 @@ def departures(policy: Policy, data: Dataset, seed: int) -> dict[str, Any]:
         apart = (chosen != logged).astype(float)
         shares = pd.DataFrame([pd.Series(each).value_counts(normalize=True).to_dict() for each in (logged, chosen)])
         shares = shares.fillna(0)
-        actions = [(str(label), *shares[label].tolist()) for label in shares.max().nlargest(SHOWN).index]
+        actions = [
+            (str(label), float(shares[label][0]), float(shares[label][1]))
+            for label in shares.max().nlargest(SHOWN).index
+        ]
         pairs = collections.Counter(zip(map(str, logged[apart > 0]), map(str, chosen[apart > 0]), strict=True))
         changes = [(*pair, count / len(rows)) for pair, count in pairs.most_common(SHOWN)]
     return {

@@ -184,7 +184,8 @@ class _Search:
         return Selection(verdict, reasons, winner.policy, estimates[0], json.loads(json.dumps(result)))
 
     def _train_and_rank(self, deadline: float) -> tuple[list[Candidate], dict[str, Any]]:
-        candidates, trials = [], 0
+        candidates: list[Candidate] = []
+        trials = 0
         for trial in self._trials:
             # Solvers take no time, and a clone alone would be no search.
             if trials > 1 and not self._states_repeat and time.monotonic() > deadline:

@@ -98,6 +98,8 @@ def test_a_file_as_people_save_it_is_the_clean_one(load, way):
         (CLEAN + "b,3,4\n", "row 6 has 3 cells"),
         (CLEAN.replace(",ward", ",age"), "several columns are named 'age'"),
         (CLEAN.replace(",ward", ",unit"), "no column 'ward', only 'id'"),
+        (CLEAN.replace("east", "West"), "'West' and 'west'.*categories"),
+        (CLEAN.replace("high", "Low"), "'low' and 'Low'.*action_labels"),
         (HEADER, "no rows|cannot be read"),
         ("", "empty"),
     ],
@@ -106,6 +108,13 @@ def test_what_is_wrong_or_ambiguous_is_named(load, text, message):
     with pytest.raises(OffrlError, match=message) as caught:
         load(text)
     assert "\n" not in str(caught.value)
+
+
+@pytest.mark.parametrize("cell", ["NaN", "Infinity", "1e39", '"high"'])
+def test_a_bad_json_cell_is_named(load, cell):
+    text = '{"s": {"x": 1}, "a": 0, "r": 0}\n\n{"s": {"x": CELL}, "a": 0, "r": 0}\n'.replace("CELL", cell)
+    with pytest.raises(OffrlError, match=r"row 3, column 's\.x'"):
+        load(text, ONE_STEP | {"observations": "s"}, "log.jsonl")
 
 
 def test_rows_left_out_are_counted(load):
