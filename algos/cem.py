@@ -6,6 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+Search = tuple[Array, Array, Array, Array]
+
 
 def maximise(
     score: Callable[[Array], Array], mean: Array, deviation: Array, key: Array, rounds: int, samples: int, elites: int
@@ -16,7 +18,7 @@ def maximise(
     row's answer does not depend on its place in the batch.
     """
 
-    def one_round(search: tuple[Array, ...], noise: Array) -> tuple[tuple[Array, ...], None]:
+    def one_round(search: Search, noise: Array) -> tuple[Search, None]:
         mean, deviation, best, best_score = search
         points = (mean + deviation * noise).clip(-1, 1)
         scores, order = jax.lax.top_k(score(points).T, min(elites, samples))
@@ -25,6 +27,5 @@ def maximise(
         return (kept.mean(1), kept.std(1), best, jnp.maximum(scores[:, 0], best_score)), None
 
     noise = jax.random.normal(key, (rounds, samples, 1, *mean.shape[1:]))
-    start: tuple[Array, ...]
     start = mean, jnp.broadcast_to(deviation, mean.shape).astype(mean.dtype), mean, jnp.full(len(mean), -jnp.inf)
     return jax.lax.scan(one_round, start, noise)[0][2]
