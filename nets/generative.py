@@ -91,8 +91,11 @@ class Diffusion(Generator):
         return (self.steps, self.size)
 
     def schedule(self) -> tuple[Array, Array]:
-        """Times from 0 to 1, and the share of the action's variance that is left at each."""
-        times = jnp.arange(self.steps + 1) / self.steps
+        """Times from 0 to 1, and the share of the action's variance that is left at each.
+
+        They crowd towards 0. Five even steps end so noisily that even an exact denoiser lands between two modes.
+        """
+        times = (jnp.arange(self.steps + 1) / self.steps) ** 2
         return times, jnp.exp(-0.1 * times - 4.95 * times**2)
 
     def loss(self, actions: Array, key: Array) -> Array:
@@ -186,7 +189,7 @@ class _Head(nn.Module):
 
 
 class DiffusionHead(_Head):
-    steps: int = 5
+    steps: int = 10
 
     @nn.compact
     def __call__(self, features: Array, mask: Array | None = None) -> Diffusion:

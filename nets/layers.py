@@ -30,11 +30,12 @@ class Dense(nn.Module):
     features: int
     precision: str = "float32"
     kernel_init: Callable[..., Array] = hidden_init
+    bias_init: Callable[..., Array] = nn.initializers.zeros
 
     @nn.compact
     def __call__(self, inputs: Array) -> Array:
         kernel = self.param("kernel", self.kernel_init, (inputs.shape[-1], self.features))
-        bias = self.param("bias", nn.initializers.zeros, (self.features,))
+        bias = self.param("bias", self.bias_init, (self.features,))
         lowered = min(kernel.shape) >= MIN_BFLOAT16_WIDTH and resolved(self.precision) == "bfloat16"
         # XLA's fast products take one row axis.
         rows = inputs.reshape(-1, inputs.shape[-1])
@@ -59,7 +60,9 @@ class MLP(nn.Module):
     @nn.compact
     def __call__(self, features: Array) -> Array:
         for depth, size in enumerate(self.hidden_sizes):
-            features = Dense(size, self.precision, name=f"layer_{depth}")(features)
+            # Without a bias, LayerNorm forgets the inputs' length, and the network jumps where they pass through zero.
+            bias_init = nn.initializers.normal((2 / size) ** 0.5) if self.layer_norm else nn.initializers.zeros
+            features = Dense(size, self.precision, bias_init=bias_init, name=f"layer_{depth}")(features)
             if self.layer_norm:
                 features = nn.LayerNorm(name=f"norm_{depth}")(features)
             features = self.activation(features)

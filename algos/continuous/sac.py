@@ -38,7 +38,8 @@ S = TypeVar("S", bound="State")
 @struct.dataclass
 class Config(actor_critic.Config):
     initial_alpha: float = traced(0.2, "α at the start", POSITIVE)
-    target_entropy: float | None = static(None, "by default -1 a dimension, or half of a choice's most", ANY)
+    target_entropy: float | None = static(None, "by default so much a dimension, or half of a choice's most", ANY)
+    entropy_per_dimension: float = traced(-1.0, "of a continuous action, where there is no target_entropy", ANY)
 
 
 PRESETS = {"locomotion": {**actor_critic.PAPER, "initial_alpha": 1.0}}
@@ -79,7 +80,7 @@ def entropy_metrics(policy: distrax.Distribution, entropies: Array, config: Conf
     if target is None and isinstance(policy, distrax.Categorical):
         target = 0.5 * jnp.log(nets.allowed_count(policy.logits))
     elif target is None:
-        target = -policy.event_shape[0]
+        target = config.entropy_per_dimension * policy.event_shape[0]
     return {"entropy": entropies.mean(), "entropy_excess": (entropies - target).mean()}
 
 

@@ -26,7 +26,7 @@ from offrl.data import Batch, Spec
 
 @struct.dataclass
 class Config(iql.ExpectileConfig):
-    sampler_steps: int = static(5, "of denoising")
+    sampler_steps: int = static(10, "of denoising")
     candidates: int = static(32, "the policy acts with the best of this many draws; 1 turns that off")
 
 

@@ -31,6 +31,7 @@ PAPER = {
     "initial_alpha": 1.0,
     "critic_layer_norm": False,
     "real_share": 0.05,
+    "entropy_per_dimension": -1.0,
     "rollouts": 50_000,
     "round_updates": 1000,
     "kept_rounds": 5,

@@ -40,6 +40,7 @@ class Config(PenaltyConfig, sac.Config):
     kept_rounds: int = static(10, "whose rollouts stay in the buffer")
     real_share: float = static(0.5, "of each batch comes from the log", "[0, 1)")
     penalty: float = redefault(PenaltyConfig, "penalty", 1.5)
+    entropy_per_dimension: float = redefault(sac.Config, "entropy_per_dimension", -0.5)
     critic_layer_norm: bool = redefault(sac.Config, "critic_layer_norm", True)
 
 

@@ -92,7 +92,9 @@ class Networks:
 
     def dice(self, preset: str) -> list[Finding]:
         unit = np.sqrt(np.square(self._question.rewards).mean()) or 1.0
-        config = self._config(dice.Config, effort=dice.SLOWER).replace(**dice.PRESETS[preset])
+        # With no penalty on the ratios, they take longer still to settle.
+        effort = dice.SLOWER * (2 if dice.PRESETS[preset].get("ratio_weight") == 0 else 1)
+        config = self._config(dice.Config, effort=effort).replace(**dice.PRESETS[preset])
         return self._marginalised(self._for_each_policy(dice, config, unit))
 
     def _marginalised(self, all_ratios: Iterator[np.ndarray]) -> list[Finding]:

@@ -1,3 +1,4 @@
+import functools
 import math
 from types import SimpleNamespace
 
@@ -27,7 +28,9 @@ def gaussian(observations, mask=None, key=None):
 
 
 def test_bc_loss():
-    assert bc.actor_loss(gaussian, BATCH, KEY) == approx(math.log(2) + LOG_ROOT_2PI + (0 + 1 / 8) / 2)
+    actor = functools.partial(gaussian)
+    actor.module = None
+    assert bc.actor_loss(actor, BATCH, KEY) == approx(math.log(2) + LOG_ROOT_2PI + (0 + 1 / 8) / 2)
 
 
 def test_iql_losses():

@@ -18,8 +18,8 @@ from offrl.runtime.layout import Layout
 from tests.helpers import LABELS, SMALL, Patience, assert_same, failing, patience_log
 
 ROUND = 8
-# Compiling takes most of the time, so the quick suite has one learner of each family.
-IN_EVERY_RUN = {"bc", "cql", "dt", "idql", "iql", "online_dqn", "pcl", "td3_bc"}
+# Compiling takes most of the time, so the quick suite has only some learners.
+IN_EVERY_RUN = {"bc", "cql", "iql", "online_dqn", "pcl", "td3_bc"}
 # Values that suit so small a task, for the settings that an algorithm has.
 QUICK = SMALL | {"target_rate": 0.05, "target_period": 20, "heads": 8, "quantiles": 8, "epsilon_steps": 400}
 QUICK |= {"width": 16, "context": 2}
@@ -64,6 +64,10 @@ class Case:
     def learned(self):
         return self.train(1600, **({} if self.algorithm.solve else {"seeds": 3}))
 
+    def policy(self):
+        """With nothing in its memory from another test."""
+        return self.learned.policies[0].with_mode("greedy")
+
     def env(self):
         return Patience(self.kind == "discrete")
 
@@ -102,7 +106,7 @@ def test_it_learns_to_wait(case):
 def test_actions_stay_in_bounds(case):
     observations = np.array([[1e6, 1e6], [1e6, -1e6], [-1e6, 1e6], [-1e6, -1e6], [3e38, -3e38]])
     for sampled in (False, True):
-        actions = case.learned.policies[0].act(observations, sample=sampled)
+        actions = case.policy().act(observations, sample=sampled)
         if case.kind == "discrete":
             assert set(actions) <= set(case.data.action_space.labels)
         else:
@@ -111,13 +115,13 @@ def test_actions_stay_in_bounds(case):
 
 @pytest.mark.parametrize("case", cases(lambda case: case.kind == "discrete"))
 def test_a_mask_holds_in_acting(case):
-    policy = case.learned.policies[0]
+    policy = case.policy()
     assert policy.decide([0, 0], mask=[True, False]) == (policy.action_space.labels[0], 1)
 
 
 @every_algorithm
 def test_a_saved_policy_acts_the_same(case, tmp_path):
-    policy, observations = case.learned.policies[0], case.data.observations[:5]
+    policy, observations = case.policy(), case.data.observations[:5]
     policy.save(tmp_path)
     np.testing.assert_array_equal(offrl.load_policy(tmp_path).act(observations), policy.act(observations))
 
@@ -127,9 +131,11 @@ def test_update_is_pure_and_a_block_equals_single_steps(case):
     options = dict.fromkeys(["preset", "sweep", "env", "round_updates"])
     job = make_job(case.name, case.data, steps=ROUND, seeds=1, seed=0, settings=case.settings, **options)
     algorithm, config = case.algorithm, job.blueprint.config
-    log = Feed(job, Layout.of(1), None).at(0).log
-    draw = jax.jit(lambda key: sample({LOG: log}, job.sampling, config.batch_size, key))
+    shared = Feed(job, Layout.of(1), None).at(0)
+    draw = jax.jit(lambda key: sample({LOG: shared.log}, job.sampling, config.batch_size, key))
     state = jax.jit(lambda key: algorithm.init(key, job.blueprint.spec, config))(rounds.key_for(0, rounds.INIT_STREAM))
+    if algorithm.refresh is not None:
+        state = rounds.refresh_member(algorithm, shared, 0, state, {}, config, 0)[0]
     for step in range(ROUND):
         inputs = (
             state,

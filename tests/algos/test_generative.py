@@ -24,9 +24,10 @@ def field(function):
     return function
 
 
-def test_the_diffusion_schedule_is_the_papers():
-    betas = 1 - np.exp(-0.1 / 5 - 4.95 * (2 * np.arange(1, 6) - 1) / 25)
-    np.testing.assert_allclose(generative.Diffusion(None, None, 5).schedule()[1][1:], np.cumprod(1 - betas), rtol=1e-5)
+def test_the_diffusion_schedule_is_the_papers_at_squared_times():
+    betas = 1 - np.exp(-0.1 / 25 - 4.95 * (2 * np.arange(1, 26) - 1) / 625)
+    kept = generative.Diffusion(None, None, 5).schedule()[1][1:]
+    np.testing.assert_allclose(kept, np.cumprod(1 - betas)[[0, 3, 8, 15, 24]], rtol=1e-5)
 
 
 def test_the_exact_denoiser_of_one_action_has_no_loss_and_returns_it():

@@ -92,7 +92,7 @@ def test_a_change_of_units_changes_only_the_units(observations, actions, rewards
 
 
 def test_mobile_charges_for_disagreement_about_values():
-    config = mobile.Config(hidden_sizes=(1,), discount=0.5)
+    config = mobile.Config(hidden_sizes=(1,), discount=0.5, critic_layer_norm=False)
     state = jax.jit(lambda: mobile.init(KEY, SPEC, config))()
     # Q(s, a) = 3 s for s > 0, so the elites' backups are 1 + 0.5 * 3 * 1 and 2 + 0.5 * 3 * 3.
     critics = jax.tree.map(jnp.zeros_like, state.target_critics)

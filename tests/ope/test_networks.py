@@ -90,7 +90,7 @@ def test_a_population_of_policies_on_a_cut_log_without_propensities():
 def test_learned_ratios_find_the_exact_value(name):
     mdp = ending_mdp()
     table = leaning(mdp, 1)
-    found = offrl.estimate(looked_up(table), mdp.sample(None, 2000), name, 0.9, config=NETWORKS | {"steps": 3000})
+    found = offrl.estimate(looked_up(table), mdp.sample(None, 2000), name, 0.9, config=NETWORKS)
     assert abs(found.value - mdp.policy_value(table)) < 0.2 * (mdp.policy_value(table) - mdp.policy_value())
 
 

@@ -11,7 +11,7 @@ import pytest
 import offrl
 from offrl import OffrlError, OffrlWarning
 from offrl.algos import registry
-from offrl.runtime import layout, population, progress
+from offrl.runtime import layout, population, population, progress
 from offrl.runtime.scores import Score
 from tests.helpers import Patience, assert_same, patience_log, seven_rows, train
 from tests.runtime import toy
@@ -36,6 +36,8 @@ def test_evaluation_and_block_size_never_change_what_is_learned():
 def test_one_compilation_and_a_transfer_per_block(caplog, monkeypatch):
     transfers, fetch = [], jax.device_get
     monkeypatch.setattr(jax, "device_get", lambda tree: transfers.append(1) or fetch(tree))
+    read = population.Population.read
+    monkeypatch.setattr(population.Population, "read", lambda *given: transfers.append(1) or read(*given))
     rng = np.random.default_rng(0)
     data = offrl.Dataset.from_arrays(rng.normal(size=(10_000, 17)), rng.normal(size=(10_000, 6)))
     with jax.log_compiles(), caplog.at_level(logging.WARNING):
@@ -60,7 +62,7 @@ def test_a_sweep_member_matches_its_setting_trained_alone():
 def test_the_accelerator_layout_learns_the_same_and_keeps_its_cond(monkeypatch):
     sequential = train("td3_bc", DATA, 8, seeds=3)
     of, programs, compile_ = layout.Layout.of, [], layout.Layout.compile
-    monkeypatch.setattr(layout.Layout, "of", lambda members: layout.Layout(of(members).mesh, members, 2, True))
+    monkeypatch.setattr(layout.Layout, "of", lambda members, *_: layout.Layout(of(members).mesh, members, 2, True))
     monkeypatch.setitem(layout.COMPILER_OPTIONS, "cpu", {"xla_no_such_option": "1", **layout.COMPILER_OPTIONS["gpu"]})
 
     def recording(self, *arguments):
