@@ -27,11 +27,19 @@ from offrl.data import Batch, Spec
 @struct.dataclass
 class Config(actor_critic.Config):
     q_weight: float = traced(1.0, "η: 0 clones the log, larger values follow Q")
-    sampler_steps: int = static(5, "of denoising")
+    sampler_steps: int = static(8, "of denoising")
     candidates: int = static(16, "the policy acts with the best of this many draws; 1 turns that off")
 
 
-PRESETS = {"locomotion": {**actor_critic.PAPER, "hidden_sizes": (256, 256, 256), "candidates": 50, "actor_decay": True}}
+PRESETS = {
+    "locomotion": {
+        **actor_critic.PAPER,
+        "hidden_sizes": (256, 256, 256),
+        "sampler_steps": 5,
+        "candidates": 50,
+        "actor_decay": True,
+    }
+}
 
 
 class State(actor_critic.State):

@@ -30,7 +30,7 @@ class Config(iql.ExpectileConfig):
     candidates: int = static(32, "the policy acts with the best of this many draws; 1 turns that off")
 
 
-_PAPER = {**actor_critic.PAPER, "candidates": 64}
+_PAPER = {**actor_critic.PAPER, "sampler_steps": 5, "candidates": 64}
 PRESETS = {
     "locomotion": {**_PAPER, "reward_scaling": "return_range"},
     "antmaze": {**_PAPER, "expectile": 0.9, "reward_shift": -1.0},

@@ -21,7 +21,7 @@ def forest(rows: Sequence[Interval], axis: str, reference: float | None = None) 
     axes = figure.add_subplot(xlabel=axis, ylim=(len(rows) - 0.5, -0.5))
     for place, (_, value, low, high) in enumerate(rows):
         if low is not None and high is not None:
-            axes.plot([low, high], [place, place], color="C0")
+            axes.plot([low, high], [place, place], "-", color="C0")
         if value is not None:
             axes.plot(value, place, "o", color="C0", markerfacecolor="white" if low is None else "C0")
     axes.set_yticks(range(len(rows)), [label(row[0]) for row in rows])

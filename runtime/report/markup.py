@@ -14,11 +14,11 @@ from matplotlib.figure import Figure
 STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #1c2530; max-width: 62rem; margin: 2rem auto; padding: 0 1rem }
 h2 { margin-top: 2.5rem; border-bottom: 1px solid #d5dae0 }
-p, li, td, h1, h3 { overflow-wrap: anywhere }
+p, li, h1, h3, td:last-child { overflow-wrap: anywhere }
 img { max-width: 100% }
 table { border-collapse: collapse; margin: 1rem 0; font-variant-numeric: tabular-nums }
 th, td { text-align: left; padding: .2rem 1.5rem .2rem 0; border-bottom: 1px solid #e8ebee; vertical-align: top }
-td:first-child { min-width: 7rem }
+td:last-child { min-width: 5rem }
 .better, .not_better, .cannot_tell { padding: .8rem 1rem; font-size: 1.3rem; border-left: .4rem solid }
 .better { background: #e6f4ea; border-color: #1e7b3c }
 .not_better { background: #fcebea; border-color: #b3261e }
@@ -62,6 +62,8 @@ def label(text: str) -> str:
 def drawing() -> Iterator[None]:
     """Dollar signs in labels are no formulas, and the browser sets the text, in whatever script it is."""
     settings: Any = {"text.parse_math": False, "text.usetex": False, "svg.fonttype": "none", "svg.hashsalt": "offrl"}
+    styles = matplotlib.cycler(linestyle=["-", "--", ":"]) * matplotlib.rcParamsDefault["axes.prop_cycle"]
+    settings["axes.prop_cycle"] = styles
     with (
         matplotlib.rc_context(settings | {"axes.spines.top": False, "axes.spines.right": False}),
         warnings.catch_warnings(),

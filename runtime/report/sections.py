@@ -9,7 +9,7 @@ from offrl.runtime.report.markup import bullets, image, table, tag
 HEADLINES = {
     "better": "Better than current practice",
     "not_better": "Not better than current practice",
-    "cannot_tell": "This log cannot tell whether it is better than current practice",
+    "cannot_tell": "This log cannot tell whether the policy is better than current practice",
 }
 
 
@@ -33,8 +33,8 @@ def audit(data: dict[str, Any]) -> Iterator[str]:
 
 
 def selection(result: dict[str, Any]) -> Iterator[str]:
-    yield tag("p", f"{HEADLINES[result['verdict']]}: {result['winner']}", result["verdict"])
-    yield bullets(result["reasons"])
+    yield tag("p", HEADLINES[result["verdict"]], result["verdict"])
+    yield bullets([f"The chosen policy is {result['winner']}.", *result["reasons"]])
     episodes, tested = result["episodes"], [result["estimate"], *result["other_estimates"]]
     yield tag("h2", "Estimates")
     yield tag("h3", f"The winner, on {episodes['test']:,} test episodes")
