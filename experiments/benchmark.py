@@ -36,7 +36,7 @@ D3RLPY: dict[str, dict[str, tuple[str, dict[str, Any]]]] = {
         "cal_ql": ("CalQL", {"n_action_samples": 3}),
         "cql": ("CQL", {"n_action_samples": 3}),
         "iql": ("IQL", {}),
-        "rebrac": ("ReBRAC", {}),
+        "rebrac": ("ReBRAC", {"critic_layer_norm": True}),
         "sac": ("SAC", {}),
         "td3": ("TD3", {}),
         "td3_bc": ("TD3PlusBC", {}),

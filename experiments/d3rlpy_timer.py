@@ -1,6 +1,7 @@
 """Prints d3rlpy's updates per second. It runs under the Python that has d3rlpy, so it imports nothing of offrl."""
 
 import contextlib
+import dataclasses
 import json
 import sys
 import time
@@ -26,6 +27,8 @@ def updates_per_second(name: str, own: dict[str, Any], asked: dict[str, Any]) ->
     kind, gpu = getattr(d3rlpy.algos, f"{name}Config"), torch.cuda.is_available()
     encoder = d3rlpy.models.VectorEncoderFactory(asked["hidden_sizes"])
     encoders = dict.fromkeys((field for field in kind.__dataclass_fields__ if "encoder_factory" in field), encoder)
+    if own.pop("critic_layer_norm", False):
+        encoders["critic_encoder_factory"] = dataclasses.replace(encoder, use_layer_norm=True)
     algo = kind(batch_size=asked["batch_size"], compile_graph=gpu, **encoders, **own).create("cuda:0" if gpu else "cpu")
     ticks, steps = [], WARM_UP + asked["steps"]
     quiet = {"logger_adapter": d3rlpy.logging.NoopAdapterFactory(), "show_progress": False}

@@ -1,5 +1,6 @@
 """Orbax checkpoints of named arrays and one JSON record. The two latest are kept."""
 
+import shutil
 import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,6 +11,8 @@ import orbax.checkpoint as ocp
 
 from offrl.data.errors import OffrlError, OffrlWarning
 from offrl.runtime import hosts, trees
+
+SPARE_BYTES = 2**21
 
 
 class Checkpoint(NamedTuple):
@@ -52,7 +55,14 @@ def save(folder: Path, checkpoint: Checkpoint) -> None:
         for step in [step for step in manager.all_steps() if step >= checkpoint.step]:
             manager.delete(step)
         items = ocp.args.Composite(arrays=ocp.args.PyTreeSave(arrays), record=ocp.args.JsonSave(record))
-        manager.save(checkpoint.step, args=items, force=True)
+        cure = "free some disk space, and run the same command to resume"
+        # Checked first, because writes that fail halfway fill the screen with TensorStore's errors.
+        if shutil.disk_usage(folder).free < (needed := sum(array.nbytes for array in arrays.values()) + SPARE_BYTES):
+            raise OffrlError(f"A checkpoint needs {needed / 1e6:,.0f} MB in {folder}; {cure}.")
+        try:
+            manager.save(checkpoint.step, args=items, force=True)
+        except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError
+            raise OffrlError(f"Cannot write a checkpoint in {folder} ({str(error):.60}...); {cure}.") from error
 
 
 def latest(folder: Path) -> Checkpoint | None:

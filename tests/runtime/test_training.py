@@ -11,7 +11,7 @@ import pytest
 import offrl
 from offrl import OffrlError, OffrlWarning
 from offrl.algos import registry
-from offrl.runtime import layout, population, population, progress
+from offrl.runtime import layout, population, progress
 from offrl.runtime.scores import Score
 from tests.helpers import Patience, assert_same, patience_log, seven_rows, train
 from tests.runtime import toy

@@ -6,6 +6,7 @@ import types
 from pathlib import Path
 
 import filelock
+import orbax.checkpoint as ocp
 import pandas as pd
 import pytest
 
@@ -140,6 +141,22 @@ def test_a_crashed_environment_loses_no_training(tmp_path):
     unfinished = offrl.load_run(tmp_path, toy)
     assert (unfinished.step, unfinished.interrupted, unfinished.returns) == (16, True, None)
     assert_same(train(toy, DATA, 40, workdir=tmp_path).states, train(toy, DATA, 40).states)
+
+
+def test_a_full_disk_is_named_and_the_run_resumes(tmp_path, monkeypatch):
+    save = ocp.CheckpointManager.save
+
+    def until_full(manager, step, **options):
+        if step > 8:
+            raise ValueError("RESOURCE_EXHAUSTED: Error writing")
+        return save(manager, step, **options)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(ocp.CheckpointManager, "save", until_full)
+        with pytest.raises(OffrlError, match="free some disk space"):
+            train("bc", DATA, workdir=tmp_path)
+    assert offrl.load_run(tmp_path).step == 8
+    assert_same(train("bc", DATA, workdir=tmp_path).states, train("bc", DATA).states)
 
 
 def test_a_damaged_or_half_written_checkpoint_falls_back_to_the_one_before(tmp_path):
