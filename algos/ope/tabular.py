@@ -23,7 +23,7 @@ from scipy.sparse import csgraph
 from offrl.algos.ope.weighting import Episodes
 
 ENDED, UNKNOWN = -2, -1  # in place of a next state
-FEW_STEPS, SMALLEST_CHANCE = 5, 1e-6
+FEW_STEPS, SMALLEST_CHANCE = 30, 1e-6
 TOLERANCE = 1e-11
 # A policy that outlasts this many of the longest episodes, and as many horizons of the discount, has no value.
 PATIENCE, MIN_SWEEPS = 50, 10_000

@@ -322,3 +322,16 @@ def test_icu_sepsis(public_data):
     assert (fqe.value, fqe.cannot_tell) == (pytest.approx(exact, abs=0.02), ())
     assert wdr.low < exact < wdr.high
     assert all(each.cannot_tell for each in uniform)
+
+
+@pytest.mark.parametrize("stays", [3, 40])
+def test_a_loop_is_endless_only_if_it_was_logged_often(stays):
+    # One episode in 200 reaches state 1, stays there by action 0, and leaves by action 1. Every ending pays 1.
+    observations, actions = [0] * 200 + [1] * (stays + 1), [0] * (200 + stays) + [1]
+    terminals = np.array([True] * 199 + [False] * (stays + 1) + [True])
+    data = offrl.Dataset.from_arrays(np.float32(observations), actions, terminals, terminals)
+    found = offrl.estimate(lambda states: np.tile([1.0, 0.0], (len(states), 1)), data, "fqe", 1.0)
+    if stays == 3:
+        assert (found.value, found.cannot_tell) == (pytest.approx(1), ())
+    else:
+        assert "never terminates" in found.cannot_tell[0]
