@@ -62,7 +62,7 @@ def save(folder: Path, checkpoint: Checkpoint) -> None:
         try:
             manager.save(checkpoint.step, args=items, force=True)
         except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError
-            raise OffrlError(f"Cannot write a checkpoint in {folder} ({str(error):.60}...); {cure}.") from error
+            raise OffrlError(f"Cannot write a checkpoint in {folder} ({error!s:.60}...); {cure}.") from error
 
 
 def latest(folder: Path) -> Checkpoint | None:
