@@ -9,6 +9,7 @@ from html import escape
 from typing import Any
 
 import matplotlib
+from cycler import cycler
 from matplotlib.figure import Figure
 
 STYLE = """
@@ -62,7 +63,7 @@ def label(text: str) -> str:
 def drawing() -> Iterator[None]:
     """Dollar signs in labels are no formulas, and the browser sets the text, in whatever script it is."""
     settings: Any = {"text.parse_math": False, "text.usetex": False, "svg.fonttype": "none", "svg.hashsalt": "offrl"}
-    styles = matplotlib.cycler(linestyle=["-", "--", ":"]) * matplotlib.rcParamsDefault["axes.prop_cycle"]
+    styles = cycler(linestyle=["-", "--", ":"]) * matplotlib.rcParamsDefault["axes.prop_cycle"]
     settings["axes.prop_cycle"] = styles
     with (
         matplotlib.rc_context(settings | {"axes.spines.top": False, "axes.spines.right": False}),
