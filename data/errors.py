@@ -19,6 +19,10 @@ class BadCell(OffrlError):
         super().__init__(f"{role}, row {row}{'' if column is None else f', column {column}'}: {problem}")
         self.role, self.row, self.column, self.problem = role, row, column, problem
 
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        """So that it can be copied, and raised out of a worker process, like any other error."""
+        return OffrlError, (self.line,)
+
 
 class OffrlWarning(UserWarning):
     """Something that makes a result less trustworthy without stopping the work."""

@@ -1,3 +1,4 @@
+import copy
 import json
 import re
 
@@ -218,6 +219,12 @@ def test_nested_fields_lists_and_one_key_actions(load):
 def test_errors_name_the_files_row_whatever_the_order(load, row, roles, message):
     with pytest.raises(OffrlError, match=message):
         load(f"t,x,a,r,p,can\n2,{row}\n1,0,0,0,1,0|1\n", ONE_STEP | {"time": "t"} | roles)
+
+
+def test_a_bad_cells_error_can_be_copied():
+    with pytest.raises(OffrlError, match="actions, row 0") as caught:
+        offrl.Dataset.from_arrays([0.0], [9.0], action_bounds=(0, 1))
+    assert str(copy.copy(caught.value)) == str(caught.value)
 
 
 def test_a_pattern_never_observes_the_outcome(load):
