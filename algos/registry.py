@@ -10,6 +10,7 @@ from typing import Any
 
 from offrl.algos.config import settings_of, with_settings
 from offrl.algos.interface import Algorithm
+from offrl.data.arguments import settings_dict
 from offrl.data.errors import OffrlError, unknown
 
 CONTINUOUS, DISCRETE = "continuous", "discrete"
@@ -121,13 +122,11 @@ def make_config(algorithm: Algorithm, preset: str | None = None, values: Any = N
         values = settings_of(values)
         if values.get("total_steps") == getattr(config, "total_steps", None):
             values.pop("total_steps", None)
-    elif values is not None and not hasattr(values, "items"):
-        raise OffrlError(f"config must be a dict of settings, like {{'batch_size': 64}}, not {values!r}.")
     layers: list[Mapping[str, Any]] = [
         {"total_steps": steps} if steps and hasattr(config, "total_steps") else {},
         algorithm.overrides,
         algorithm.presets[preset] if preset else {},
-        dict(values.items()) if values else {},
+        settings_dict(values),
     ]
     return with_settings(config, {name: value for layer in layers for name, value in layer.items()})
 

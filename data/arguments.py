@@ -1,4 +1,4 @@
-"""Checks the counts that users pass."""
+"""Checks the counts and the settings that users pass."""
 
 import numbers
 from typing import Any
@@ -17,3 +17,10 @@ def whole_number(name: str, value: Any, least: int = 1) -> int:
     ):
         raise OffrlError(f"{name} must be a whole number from {least} to {LARGEST:,}, not {value!r}.")
     return int(float(value))
+
+
+def settings_dict(config: Any) -> dict[str, Any]:
+    """From a mapping, a ConfigDict or None."""
+    if config is not None and not hasattr(config, "items"):
+        raise OffrlError(f"config must be a dict of settings, like {{'name': value}}, not {config!r}.")
+    return {} if config is None else dict(config.items())

@@ -42,6 +42,22 @@ def summary(data: Dataset) -> dict[str, Any]:
     }
 
 
+def in_words(summary: dict[str, Any]) -> list[tuple[str, str]]:
+    """The rows that describe a log to a reader, without its name and its warnings."""
+
+    def spread(what: str) -> str:
+        values = [summary[f"{of}_{what}"] for of in ("mean", "min", "max")]
+        return "none" if values[0] is None else "mean {:.6g}, from {:.6g} to {:.6g}".format(*values)
+
+    return [
+        ("episodes", f"{summary['episodes']:,}, of which {summary['terminated_episodes']:,} terminated"),
+        ("steps", f"{summary['steps']:,}, of which {summary['transitions']:,} serve value learning"),
+        *((what, spread(what)) for what in ("length", "return")),
+        *((what, summary[what]) for what in ("observations", "actions")),
+        ("propensities", "logged" if summary["propensities"] else "not logged"),
+    ]
+
+
 def findings(data: Dataset) -> list[str]:
     return [*_boundaries(data), *_observations(data), *_actions(data), *_rewards(data)]
 

@@ -74,9 +74,8 @@ class Codec(struct.PyTreeNode):
         if data.rewards is not None:
             factor, note = scalers.reward_factor(reward_scaling, data.rewards, data.returns)
         rewards = np.float32(factor * reward_scale), np.float32(reward_shift)
-        return cls(fields, data.action_space, frame_stack, offsets, scales, *rewards, data.schema), [
-            note
-        ] if note else []
+        codec = cls(fields, data.action_space, frame_stack, offsets, scales, *rewards, data.schema)
+        return codec, [note] if note else []
 
     def spec(self, data: Dataset) -> Spec:
         frames = {
@@ -112,12 +111,7 @@ class Codec(struct.PyTreeNode):
         """`host_observations`, and the allowed actions if a table's rows hold them."""
         if (schema := self.schema) is None:
             return *self._host_arrays(observation), None
-        one_row = (
-            type(observation) is dict
-            and not schema.allowed
-            and not getattr(observation.get(schema.names[0]), "ndim", 0)
-        )
-        if one_row and (parts := schema.parts_of_clean_row(observation)):
+        if not schema.allowed and (parts := schema.parts_of_clean_row(observation)):
             return parts, False, None
         first = observation[0] if isinstance(observation, list) and observation else observation
         if hasattr(first, "keys") or hasattr(first, "column"):

@@ -255,6 +255,11 @@ class Dataset:
         return [array for array in steps + stored if array is not None]
 
 
+def check_dataset(data: Any) -> None:
+    if not isinstance(data, Dataset):
+        raise OffrlError(f"data must be a Dataset, not {type(data).__name__}; open it with offrl.load first.")
+
+
 def checked_references(scores: Any) -> tuple[float, float] | None:
     if scores is None:
         return None

@@ -89,11 +89,15 @@ class Schema:
                 parts[MISSING] = missing[:, self.flagged].astype(xp.uint8)
         return dict(sorted(parts.items()))
 
-    def parts_of_clean_row(self, row: dict[Any, Any]) -> dict[str, np.ndarray] | None:
+    def parts_of_clean_row(self, row: Any) -> dict[str, np.ndarray] | None:
         """For one complete row of numbers and known text, under the log's own names; for any other, None.
 
         A server's rows are like this, and reading them as a sheet would take far longer than the policy does.
         """
+        if getattr(row, "ndim", None) == 1 and hasattr(row, "to_dict") and row.index.is_unique:  # a Series
+            row = dict(zip(row.index.tolist(), row.tolist(), strict=True))
+        if type(row) is not dict or getattr(row.get(self.names[0]), "ndim", 0):
+            return None
         try:
             numbers = [row[name] for name in self.names[: len(self.numbers)]]
             codes = [feature.codes[row[feature.name]] for feature in self.category_parts.values()]

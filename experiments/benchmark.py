@@ -2,18 +2,16 @@
 
 Each measurement is a fresh process. Updates per second are summed over seeds, leave out the first round, and
 include sampling and logging. Start-up runs from the process's launch to the end of its first round, less the
-time to make the data and the round's own updates. With `d3rlpy_python`, d3rlpy takes turns with it on the same work.
+time to make the data and the round's own updates. `act_ms` is one step of an evaluation of 20 episodes, without the
+environment, and `arithmetic` gives the ceiling. With `d3rlpy_python`, d3rlpy takes turns with it on the same work.
 """
 
 import json
 import math
-import multiprocessing
-import resource
 import statistics
 import subprocess
-import sys
 import time
-from concurrent.futures import ProcessPoolExecutor
+import timeit
 from pathlib import Path
 from typing import Any
 
@@ -24,9 +22,12 @@ import offrl
 from offrl.algos import registry
 from offrl.data.sampling import FRESH
 from offrl.devices import use_cpu_cores
+from offrl.experiments import arithmetic
 from offrl.experiments.launch import Rows, launch
+from offrl.experiments.processes import in_fresh_process, peak_memory_mb
 
-EPISODE_STEPS = 1000
+EPISODE_STEPS, ACTING_ROWS = 1000, 20
+TRANSFORMER = {"context_size": 10, "num_heads": 1, "num_layers": 2, "hidden_sizes": [64], "attn_dropout": 0.0}
 # By kind of action and our name: d3rlpy's name, and its settings that make its work equal to our default's.
 D3RLPY: dict[str, dict[str, tuple[str, dict[str, Any]]]] = {
     registry.CONTINUOUS: {
@@ -35,6 +36,7 @@ D3RLPY: dict[str, dict[str, tuple[str, dict[str, Any]]]] = {
         "bear": ("BEAR", {"warmup_steps": 0, "n_target_samples": 5, "n_mmd_action_samples": 5}),
         "cal_ql": ("CalQL", {"n_action_samples": 3}),
         "cql": ("CQL", {"n_action_samples": 3}),
+        "dt": ("DecisionTransformer", TRANSFORMER),
         "iql": ("IQL", {}),
         "rebrac": ("ReBRAC", {"critic_layer_norm": True}),
         "sac": ("SAC", {}),
@@ -46,7 +48,7 @@ D3RLPY: dict[str, dict[str, tuple[str, dict[str, Any]]]] = {
         "bcq": ("DiscreteBCQ", {}),
         "cql": ("DiscreteCQL", {}),
         "dqn": ("DoubleDQN", {}),
-        "sac": ("DiscreteSAC", {}),
+        "sac": ("DiscreteSAC", {"n_critics": 2}),
     },
 }
 
@@ -85,10 +87,6 @@ def random_log(config: ConfigDict) -> "offrl.Dataset":
     )
 
 
-def peak_memory_mb() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
-
-
 def measure(algo: str, config: ConfigDict, launched: float) -> dict[str, float]:
     before_data = time.time()
     data = random_log(config)
@@ -112,7 +110,13 @@ def measure(algo: str, config: ConfigDict, launched: float) -> dict[str, float]:
         "of_which_compiling": compiling,
         "peak_memory_mb": peak_memory_mb(),
         "data_mb": data.nbytes / 1e6,
+        "act_ms": 1000 * acting_seconds(run.policies[0], data.observations[:ACTING_ROWS]),
+        "share_of_ceiling": timings["updates_per_second"] / arithmetic.ceiling(run),
     }
+
+
+def acting_seconds(policy: "offrl.Policy", observations: np.ndarray) -> float:
+    return statistics.median(timeit.repeat(lambda: policy.act(observations), number=1, repeat=5))
 
 
 def measure_d3rlpy(algo: str, config: ConfigDict) -> float:
@@ -143,8 +147,7 @@ def run(config: ConfigDict, workdir: Path | None) -> Rows:
     # Algorithms take turns, so that a machine's drift falls on all alike.
     for _ in range(config.repeats):
         for algo, results in measured.items():
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-                results.append(process.submit(measure, algo, config, time.time()).result())
+            results.append(in_fresh_process(measure, algo, config, time.time()))
             if config.d3rlpy_python:
                 results[-1]["d3rlpy_updates_per_second"] = measure_d3rlpy(algo, config)
     return [

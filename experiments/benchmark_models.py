@@ -4,17 +4,16 @@ Each size is a fresh process. Times leave out compiling. Every member takes exac
 are timed as whole `refresh` calls, so they include reading the starts' hidden states.
 """
 
-import multiprocessing
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
 from ml_collections import ConfigDict
 
-from offrl.experiments.benchmark import peak_memory_mb, random_log
+from offrl.experiments.benchmark import random_log
 from offrl.experiments.launch import Rows, launch
+from offrl.experiments.processes import in_fresh_process, peak_memory_mb
 
 
 def get_config() -> ConfigDict:
@@ -90,11 +89,7 @@ def measure(members: int, config: ConfigDict) -> dict[str, Any]:
 
 
 def run(config: ConfigDict, workdir: Path | None) -> Rows:
-    rows = []
-    for members in config.members:
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            rows.append(process.submit(measure, members, config).result())
-    return rows
+    return [in_fresh_process(measure, members, config) for members in config.members]
 
 
 if __name__ == "__main__":

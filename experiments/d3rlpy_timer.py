@@ -25,7 +25,7 @@ def updates_per_second(name: str, own: dict[str, Any], asked: dict[str, Any]) ->
         np.arange(1, ROWS + 1) % EPISODE_STEPS == 0,
     )
     kind, gpu = getattr(d3rlpy.algos, f"{name}Config"), torch.cuda.is_available()
-    encoder = d3rlpy.models.VectorEncoderFactory(asked["hidden_sizes"])
+    encoder = d3rlpy.models.VectorEncoderFactory(own.pop("hidden_sizes", asked["hidden_sizes"]))
     encoders = dict.fromkeys((field for field in kind.__dataclass_fields__ if "encoder_factory" in field), encoder)
     if own.pop("critic_layer_norm", False):
         encoders["critic_encoder_factory"] = dataclasses.replace(encoder, use_layer_norm=True)

@@ -71,7 +71,8 @@ class DecisionTransformer(nn.Module):
     encoder: str
 
     @nn.compact
-    def __call__(self, context: Context, masks: Array | None = None) -> distrax.Distribution:
+    def __call__(self, context: Context, masks: Array | None = None, last: bool = False) -> distrax.Distribution:
+        """The policy at every step or, with `last`, at the final one alone."""
         actions = context.actions if self.action_count is None else jax.nn.one_hot(context.actions, self.action_count)
         inputs = {
             "return": context.returns_to_go[..., None] / self.return_scale,
@@ -86,6 +87,6 @@ class DecisionTransformer(nn.Module):
         visible = jnp.tri(tokens.shape[1], dtype=bool) & jnp.repeat(context.valid, TOKENS, 1)[:, None]
         for depth, size in enumerate(self.hidden_sizes, start=1):
             # Actions are read at the observation tokens, so the last block computes no others.
-            kept = (1, None, TOKENS) if depth == len(self.hidden_sizes) else (None,)
+            kept = (-2 if last else 1, None, TOKENS) if depth == len(self.hidden_sizes) else (None,)
             tokens = Block(self.heads, size, self.dropout, self.precision, kept, name=f"block_{depth}")(tokens, visible)
         return self.head(nn.LayerNorm(name="output_norm")(tokens), masks)

@@ -13,9 +13,9 @@ from offrl.data.errors import OffrlError, OffrlWarning
 from offrl.data.tabular.roles import read_roles
 from offrl.data.tabular.sheet import Sheet, open_sheet
 from offrl.runtime import files
-from offrl.runtime.policy import Policy
+from offrl.runtime.chunks import in_chunks
+from offrl.runtime.policy import Decision, Policy
 
-ROWS_AT_ONCE = 4096
 PROBABILITY = "probability"
 # A spreadsheet runs a cell that starts like this, unless it is just a number.
 FORMULA, NUMBER = re.compile(r"\s*[=+\-@]|[\t\r]"), re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
@@ -64,28 +64,16 @@ def _decisions(policy: Policy, sheet: Sheet) -> dict[str, Any]:
     )
     if schema and schema.allowed and masks is None:
         warnings.warn(f"The rows lack {schema.allowed[0]!r}, so every action is allowed.", OffrlWarning, stacklevel=3)
-    size, decisions = min(sheet.rows, ROWS_AT_ONCE), []
-    for start in range(0, sheet.rows, size):
-        rows = np.minimum(start + np.arange(size), sheet.rows - 1)  # one shape compiles
+
+    def decide(rows: np.ndarray) -> Decision:
         chunk = {name: part[rows] for name, part in parts.items()}
-        decisions.append(
-            policy.decide(
-                schema.frame(chunk) if schema and "" not in chunk else chunk[""],
-                mask=None if masks is None else masks[rows],
-            )
-        )
-    actions = np.concatenate([each.action for each in decisions])[: sheet.rows].reshape(sheet.rows, -1)
-    names = (
-        schema.actions
-        if schema
-        else ["action"]
-        if actions.shape[1] == 1
-        else [f"action_{i}" for i in range(actions.shape[1])]
-    )
-    decided = dict(zip(names, actions.T, strict=True))
-    if decisions[0].probability is not None:
-        decided[PROBABILITY] = np.concatenate([each.probability for each in decisions])[: sheet.rows]
-    return decided
+        return policy.decide_on_parts(chunk, None if masks is None else masks[rows])
+
+    actions, probabilities = in_chunks(decide, np.arange(sheet.rows), parts, codec.actions)
+    columns = actions.reshape(sheet.rows, -1).T
+    numbered = ["action"] if len(columns) == 1 else [f"action_{index}" for index in range(len(columns))]
+    decided = dict(zip(schema.actions if schema else numbered, columns, strict=True))
+    return decided if probabilities is None else decided | {PROBABILITY: probabilities}
 
 
 def as_csv(table: pd.DataFrame) -> str:

@@ -15,18 +15,19 @@ from jax import Array
 from offrl.algos.config import settings_of, with_settings
 from offrl.algos.interface import Algorithm
 from offrl.algos.model_based import fitting
-from offrl.algos.model_based.fitting import ModelConfig
+from offrl.algos.model_based.descent import ModelConfig
 from offrl.algos.model_based.model import Affine, Model
 from offrl.data import Dataset, Spec
 from offrl.data.actions import DiscreteActions
-from offrl.data.arguments import whole_number
+from offrl.data.arguments import settings_dict, whole_number
 from offrl.data.codec import Codec
+from offrl.data.dataset import check_dataset
 from offrl.data.errors import OffrlError
 from offrl.data.table import Table
 from offrl.envs.terminations import Bounds
 from offrl.runtime import policy_file, rounds, trees
 from offrl.runtime.dynamics_report import Report, measure
-from offrl.runtime.fit import as_seen_by, check_log
+from offrl.runtime.fit import as_seen_by
 from offrl.runtime.progress import Progress
 from offrl.runtime.source_hash import function_hash
 
@@ -73,8 +74,7 @@ class Dynamics:
 
     def report_on(self, data: Dataset) -> Report:
         """Like `report`, on another log."""
-        check_log(data := as_seen_by(self.codec, data), self.codec)
-        _check_rewards(data)
+        _check_rewards(data := as_seen_by(self.codec, data))
         return measure(self.for_codec(self.codec), Table.from_dataset(data, self.codec), np.ones(len(data), bool))
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -129,12 +129,9 @@ def fit_dynamics(
         seed: of the split, the bootstrap samples and the networks.
         progress: whether to show progress on standard error.
     """
-    if not isinstance(data, Dataset):
-        raise OffrlError(f"data must be a Dataset, not {type(data).__name__}; open it with offrl.load first.")
-    if config is not None and not hasattr(config, "items"):
-        raise OffrlError(f"config must be a dict of settings, like {{'model_members': 20}}, not {config!r}.")
+    check_dataset(data)
     _check_rewards(data)
-    settings, codec = with_settings(ModelConfig(), config or {}), Codec.fit(data, reward_scaling="rms")[0]
+    settings, codec = with_settings(ModelConfig(), settings_dict(config)), Codec.fit(data, reward_scaling="rms")[0]
     fitting.check_observations(codec)
     with_ending = _ending(termination, codec)
     log, key = Table.from_dataset(data, codec), rounds.key_for(whole_number("seed", seed, 0), rounds.PREPARE_STREAM)

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from offrl.data import Dataset
-from offrl.data.arguments import whole_number
+from offrl.data.arguments import settings_dict, whole_number
 from offrl.data.errors import OffrlError
 from offrl.data.readers import read
 from offrl.data.sampling import FRESH, LOG, NEW, Collection, Sampling, Source
@@ -17,7 +17,7 @@ from offrl.envs import DEMO_PREFIX
 from offrl.envs.demo import demo_log
 from offrl.envs.pool import EnvSource
 from offrl.runtime import trees
-from offrl.runtime.fit import as_seen_by, check_env, check_log
+from offrl.runtime.fit import as_seen_by, check_env, clipping_notes
 from offrl.runtime.job import Job, Start
 from offrl.runtime.members import Member
 from offrl.runtime.rollouts import collect
@@ -84,9 +84,9 @@ def finetune(
     elif data is None:
         raise OffrlError("There is nothing new to learn from; give an env to act in, or newly logged data.")
 
-    old_data, data = (as_seen_by(blueprint.codec, log) for log in (old_data, data))
+    old_data, data = (None if log is None else as_seen_by(blueprint.codec, log) for log in (old_data, data))
     logs = [log for log in (old_data, data) if log is not None]
-    notes = [note for log in logs for note in check_log(log, blueprint.codec)] + list(data.notes if data else ())
+    notes = [note for log in logs for note in clipping_notes(log, blueprint.codec)] + list(data.notes if data else ())
     own = sampling_of(blueprint.algorithm, blueprint.config, round_updates, logs)
     for log in logs:
         check_data(name, own, log, blueprint.codec.frame_stack)
@@ -116,9 +116,7 @@ def finetune(
 
 
 def _settings(parent: Run, given: Any, steps: int) -> dict[str, Any]:
-    if given is not None and not hasattr(given, "items"):
-        raise OffrlError(f"config must be a dict of settings, like {{'batch_size': 64}}, not {given!r}.")
-    given = dict(given.items()) if given else {}
+    given = settings_dict(given)
     if swept := given.keys() & parent.members[0].settings.keys():
         raise OffrlError(f"The run swept {', '.join(swept)}, and each member keeps its value; drop it from config.")
     schedule = {"total_steps": steps} if hasattr(parent.blueprint.config, "total_steps") else {}

@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-from typing import Any
 
 import gymnasium
 import numpy as np
@@ -11,7 +10,7 @@ from gymnasium import spaces
 from offrl.data import Dataset
 from offrl.data.actions import ActionSpace, ContinuousActions
 from offrl.data.codec import Codec
-from offrl.data.dataset import check_states
+from offrl.data.dataset import check_dataset, check_states
 from offrl.data.errors import OffrlError
 from offrl.data.fields import Field, describe_fields
 from offrl.data.gym_spaces import observation_parts, values_of
@@ -29,30 +28,31 @@ def check_env(env: EnvSource, codec: Codec) -> None:
         check_fit(instance, codec.fields, codec.actions)
 
 
-def as_seen_by(codec: Codec, data: Any) -> Any:
-    """A table's log under the columns, categories and fills of the table that the codec was fitted on."""
-    if (
-        not isinstance(data, Dataset)
-        or not (codec.schema and data.schema)
-        or data.schema.features == codec.schema.features
-    ):
-        return data
-    from offrl.data.tabular.rows import recoded
+def as_seen_by(codec: Codec, data: Dataset) -> Dataset:
+    """The log under the columns, categories and fills that the codec was fitted on, unless it would be misread."""
+    check_dataset(data)
+    if codec.schema and data.schema and data.schema.features != codec.schema.features:
+        from offrl.data.tabular.rows import recoded
 
-    return recoded(data, codec.schema)
+        data = recoded(data, codec.schema)
+    check_log(data, codec)
+    return data
 
 
-def check_log(data: Dataset, codec: Codec) -> list[str]:
-    """Refuses a log that a codec fitted on another would misread. Returns notes on what it will have to clip."""
-    if not isinstance(data, Dataset):
-        raise OffrlError(f"Expected a Dataset, not {type(data).__name__}; open it with offrl.load first.")
+def check_log(data: Dataset, codec: Codec) -> None:
     if problem := _log_problem(data, codec):
         raise OffrlError(f"The log {data.name} does not fit the policy: {problem}; load it like the training log.")
     for field in (field for field in codec.fields if field.kind == "category"):
         check_states(data.store.parts[field.name], field.states, f"The observations of {data.name}")
-    actions = codec.host_actions(data.actions)
-    if isinstance(codec.actions, ContinuousActions) and (share := codec.actions.outside(actions).any(-1).mean()):
-        return [f"{share:.1%} of the actions of {data.name} are clipped to the policy's bounds, {codec.actions}."]
+    codec.host_actions(data.actions)  # refuses labels that the codec lacks
+
+
+def clipping_notes(data: Dataset, codec: Codec) -> list[str]:
+    space = codec.actions
+    if isinstance(space, ContinuousActions) and (
+        share := space.outside(codec.host_actions(data.actions)).any(-1).mean()
+    ):
+        return [f"{share:.1%} of the actions of {data.name} are clipped to the policy's bounds, {space}."]
     return []
 
 

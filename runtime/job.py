@@ -16,7 +16,7 @@ from offrl.envs.pool import EnvSource
 from offrl.envs.tabular import TabularMDP
 from offrl.runtime import experts, sources, trees
 from offrl.runtime.blueprint import CODEC_SETTINGS, Blueprint
-from offrl.runtime.fit import as_seen_by, check_log
+from offrl.runtime.fit import as_seen_by, clipping_notes
 from offrl.runtime.members import Member, make_members
 from offrl.runtime.rollouts import collect
 from offrl.runtime.source_hash import source_hash
@@ -145,8 +145,8 @@ def make_job(
     scaling: dict[str, Any] = {name: getattr(config, name) for name in CODEC_SETTINGS if hasattr(config, name)}
     codec, notes = Codec.fit(data, **scaling)
     notes = [*data.notes, *notes, *sources.unused_steps(algorithm.name, sampling, data)] if logged else []
-    held_out = as_seen_by(codec, held_out)
-    notes += [] if held_out is None else check_log(held_out, codec)
+    if held_out is not None:
+        notes += clipping_notes(held_out := as_seen_by(codec, held_out), codec)
     blueprint = Blueprint(algorithm, config, codec.spec(data), codec).also_trained_on([data] if logged else [])
     steps, shards = (0, 1) if algorithm.solve else (steps, count_shards(data, memory_budget_mb))
     if shards > 1:

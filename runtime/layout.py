@@ -1,7 +1,6 @@
 """Spreads a population over the devices: a share of its members on each, or a share of every batch."""
 
 import dataclasses
-import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,16 +11,10 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from offrl.data.errors import OffrlError
-from offrl.runtime import hosts, trees
+from offrl.runtime import compiling, hosts, trees
 
 AXIS = "members"
 EACH, SHARED = PartitionSpec(AXIS), PartitionSpec()
-COMPILER_OPTIONS: dict[str, dict[str, Any]] = {
-    # XLA keeps to 256-bit vectors even where the processor has wider ones.
-    "cpu": {"xla_cpu_prefer_vector_width": 512},
-    # Small networks leave a GPU waiting on one kernel after another, unless independent ones may overlap.
-    "gpu": {"xla_gpu_command_buffer_scheduling_mode": "CONCURRENT"},
-}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,9 +67,7 @@ class Layout:
 
     def compile(self, function: Callable[..., Any], *specs: PartitionSpec) -> Callable[..., Any]:
         """`function` on each device's slots, with its first argument donated."""
-        options = {
-            name: value for name, value in COMPILER_OPTIONS.get(self.platform, {}).items() if _is_known(name, value)
-        }
+        options = compiling.known(compiling.FOR_ROUNDS, self.platform)
         if self.split_batch:
             whole = NamedSharding(self.mesh, SHARED)
             return jax.jit(function, out_shardings=whole, donate_argnums=0, compiler_options=options)
@@ -84,7 +75,7 @@ class Layout:
         return jax.jit(sharded, donate_argnums=0, compiler_options=options)
 
     def over_slots(self, function: Callable[..., Any], alive: jax.Array, *stacked: Any) -> Any:
-        """Maps over one device's slots. What it returns for those not `alive` is to be ignored."""
+        """Maps over one device's slots. One that is not `alive` may be skipped, giving its first input and zeros."""
         if self.vectorised:
             return jax.vmap(function)(*stacked)
         if self.members == self.mesh.size == 1 or self.split_batch or self.platform != "cpu":
@@ -92,16 +83,7 @@ class Layout:
         function = jax.jit(function)  # so that it is traced once
         shapes = jax.eval_shape(function, *trees.member(stacked, 0))
 
-        def skip(*_: Any) -> Any:
-            return jax.tree.map(jnp.zeros_like, shapes)
+        def skip(first: Any, *_: Any) -> Any:
+            return first, *jax.tree.map(jnp.zeros_like, shapes[1:])
 
         return jax.lax.map(lambda slot: jax.lax.cond(slot[0], function, skip, *slot[1]), (alive, stacked))
-
-
-@functools.cache
-def _is_known(option: str, value: Any) -> bool:
-    try:
-        jax.jit(lambda: jnp.zeros(()), compiler_options={option: value}).lower().compile()
-    except jax.errors.JaxRuntimeError:
-        return False
-    return True

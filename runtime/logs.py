@@ -43,17 +43,21 @@ class TensorBoardLog:
     """One event file, with a tag for each metric of each member."""
 
     def __init__(self, folder: Path, resumed_step: int):
-        from tensorboardX import SummaryWriter
-
-        self._writer = SummaryWriter(str(folder.absolute()), purge_step=resumed_step + 1 if resumed_step else None)
+        self._folder, self._purge_step = str(folder.absolute()), resumed_step + 1 if resumed_step else None
+        self._writer: Any = None
 
     def write(self, rows: list[Row]) -> None:
+        if self._writer is None:
+            from tensorboardX import SummaryWriter  # slow to import, and the first update need not wait
+
+            self._writer = SummaryWriter(self._folder, purge_step=self._purge_step)
         for row in rows:
             for name, value in _numbers(row).items():
                 self._writer.add_scalar(f"{name}/member_{row['member']}", value, row["step"])
 
     def close(self) -> None:
-        self._writer.close()
+        if self._writer is not None:
+            self._writer.close()
 
 
 class WandbLog:

@@ -45,7 +45,7 @@ class Loop:
         self.interrupted = False
         self.episode_returns: list[np.ndarray] | None = None  # of the latest step, if it was evaluated
         self._saved_at = time.monotonic()
-        if checkpoint_folder is not None:
+        if checkpoint_folder is not None and checkpoint_folder.exists():
             self._resume(checkpoint_folder)
 
     @property
@@ -151,9 +151,6 @@ class Loop:
             record = saved.record
             self._population.restore(saved.step, saved.arrays, record["traces"])
             self.history.rows = [{name: row[name] for name in record["columns"]} for row in record["rows"]]
-            self.history.alarms, self.seconds, self.later_steps = (
-                record["alarms"],
-                record["seconds"],
-                record["later_steps"],
-            )
+            self.history.alarms = record["alarms"]
+            self.seconds, self.later_steps = record["seconds"], record["later_steps"]
             self.history.note_stops(saved.arrays["stopped_at"].tolist())

@@ -82,6 +82,10 @@ class Policy:
         """Like `act`, with the probability that this action had of being chosen."""
         return self._decide(observation, reward, mask, sample, with_probability=True)
 
+    def decide_on_parts(self, parts: dict[str, np.ndarray], masks: np.ndarray | None) -> Decision:
+        """`decide` without a memory, on a batch that the codec has already read."""
+        return self._step(self._no_memory, Seen(parts, None, masks, None), None, with_probability=True)
+
     def log_prob(self, observation: Any, action: Any, *, mask: Any = None) -> Any:
         """The log-probability, or log-density in the user's units, of `action` in the sampled mode."""
         if self.actor.blueprint.algorithm.log_prob is None:
@@ -133,6 +137,13 @@ class Policy:
         self, observation: Any, reward: Any, mask: Any, sample: bool | None, with_probability: bool
     ) -> Decision:
         memory, seen, batched = self._see(observation, reward, mask)
+        actions, probabilities = decided = self._step(memory, seen, sample, with_probability)
+        if batched:
+            return decided
+        action = actions[0].item() if self._codec.discrete and actions.ndim == 1 else actions[0]
+        return Decision(action, None if probabilities is None else float(probabilities[0]))
+
+    def _step(self, memory: Memory, seen: Seen, sample: bool | None, with_probability: bool) -> Decision:
         epsilon = 0.0 if sample is False else self.epsilon
         sampled = self.mode != "epsilon" and (self.mode == "sample" if sample is None else sample)
         seed = self._rng.bit_generator.random_raw(1).view(np.uint32)
@@ -142,10 +153,7 @@ class Policy:
         actions = self._codec.host_labels(actions)
         if self._codec.schema and self._codec.combines_actions:
             actions = self._codec.schema.split(actions)
-        if batched:
-            return Decision(actions, probabilities)
-        action = actions[0].item() if self._codec.discrete and actions.ndim == 1 else actions[0]
-        return Decision(action, None if probabilities is None else float(probabilities[0]))
+        return Decision(actions, probabilities)
 
     def _see(self, observation: Any, reward: Any, mask: Any) -> tuple[Memory, Seen, bool]:
         parts, batched, allowed = self._codec.host_inputs(observation)

@@ -9,8 +9,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from offrl.algos.interface import Algorithm, Metrics
-from offrl.data import Batch, Dataset, Spec
+from offrl.algos.interface import Metrics
+from offrl.data import Batch, Dataset
 from offrl.data.buffer import empty_buffer
 from offrl.data.errors import OffrlError
 from offrl.data.sampling import FRESH, LOG, NEW
@@ -26,11 +26,6 @@ from offrl.runtime.simulation import Simulation
 from offrl.runtime.stopping import Stopping
 
 
-@functools.lru_cache(maxsize=16)
-def _compile_init(algorithm: Algorithm, source_hash: str, spec: Spec) -> Any:
-    return jax.jit(lambda seed, config: algorithm.init(rounds.key_for(seed, rounds.INIT_STREAM), spec, config))
-
-
 class Population:
     _slots: Slots
 
@@ -43,7 +38,7 @@ class Population:
         configs = [_as_arrays(blueprint.with_settings(member.settings).config) for member in job.members]
         self._configs, self._seeds = self._layout.place(configs), self._layout.place(seeds)
 
-        init = _compile_init(blueprint.algorithm, job.source_hash, blueprint.spec)
+        init = rounds.compile_init(blueprint.algorithm, job.source_hash, blueprint.spec)
         states = job.start.states if job.start else list(map(init, seeds, configs))
         self._actors = actor_factory(blueprint, [member.settings for member in job.members])
         self._stopping = Stopping(job.sampling.patience, states) if job.sampling.patience else None

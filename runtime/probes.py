@@ -13,6 +13,7 @@ from offrl.algos.interface import Algorithm, Inputs, Metrics
 from offrl.data.sampling import LOG, Sampling, Source, sample
 from offrl.data.table import Table
 from offrl.runtime import rounds
+from offrl.runtime.compiling import jit_quickly
 
 ACTION_DISTANCE, HELD_OUT = "action_distance", "held_out_"
 DISTANCE_ROWS, HELD_OUT_BATCHES = 128, 8
@@ -44,7 +45,7 @@ def compile_probe(
             measured |= {HELD_OUT + name: values.mean() for name, values in metrics.items() if "loss" in name}
         return measured
 
-    return jax.jit(probe)
+    return jit_quickly(probe)
 
 
 def _action_distance(algorithm: Algorithm, params: Any, config: Any, log: Table, key: Array) -> Array:

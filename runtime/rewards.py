@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 import os
 from collections.abc import Callable
 from typing import Any
@@ -19,12 +20,12 @@ from offrl.data.table import Table
 from offrl.envs.pool import EnvSource, make_env
 from offrl.runtime import policy_file, trees
 from offrl.runtime.blueprint import Blueprint
-from offrl.runtime.fit import as_seen_by, check_env, check_log
+from offrl.runtime.chunks import in_chunks
+from offrl.runtime.fit import as_seen_by, check_env
 from offrl.runtime.members import Member
 
 KIND = "reward"
 REQUIRED = {"arrays", "algorithm", "builtin", "config", "spec", "codec"}
-ROWS_AT_ONCE = 1024
 
 
 class Reward:
@@ -61,10 +62,8 @@ class Reward:
 
     def relabel(self, data: Dataset) -> Dataset:
         """The log with these rewards in place of its own, if it had any."""
-        check_log(seen := as_seen_by(self._codec, data), self._codec)
-        log, rows = jax.device_put(Table.from_dataset(seen, self._codec)), np.arange(ROWS_AT_ONCE)
-        starts = range(0, len(data), ROWS_AT_ONCE)
-        rewards = np.concatenate([self._of_rows(log, (start + rows) % len(data)) for start in starts])[: len(data)]
+        log, rows = jax.device_put(Table.from_dataset(as_seen_by(self._codec, data), self._codec)), np.arange(len(data))
+        rewards = in_chunks(functools.partial(self._of_rows, log), rows, data.store.parts, data.action_space)
         return dataclasses.replace(data, rewards=rewards, name=f"{data.name}, relabelled", reference_scores=None)
 
     def wrap(self, env: EnvSource) -> Callable[[], gymnasium.Env]:

@@ -10,9 +10,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from offrl.algos.interface import Algorithm, Metrics
-from offrl.data import buffer
+from offrl.data import Spec, buffer
 from offrl.data.sampling import FRESH, LOG, NEW, Sampling, sample
 from offrl.data.table import Table
+from offrl.runtime.compiling import jit_quickly
 from offrl.runtime.layout import EACH, SHARED, Layout
 from offrl.runtime.simulation import Simulation
 
@@ -63,6 +64,12 @@ def refresh_member(
 
 
 @functools.lru_cache(maxsize=16)
+def compile_init(algorithm: Algorithm, source_hash: str, spec: Spec) -> Callable[..., Any]:
+    """Returns init(seed, config)."""
+    return jit_quickly(lambda seed, config: algorithm.init(key_for(seed, INIT_STREAM), spec, config))
+
+
+@functools.lru_cache(maxsize=16)
 def compile_round(
     algorithm: Algorithm,
     source_hash: str,
@@ -100,11 +107,13 @@ def compile_round(
             states, segments = layout.over_slots(refresh, alive, states, buffers, configs, seeds)
             for name, segment in segments.items():
                 buffers[name] = jax.vmap(functools.partial(buffer.add, unit=sampling.unit))(buffers[name], segment)
-        states, metrics = layout.over_slots(
-            functools.partial(block, shared, step), alive, states, buffers, configs, seeds
-        )
-        good = alive & jax.vmap(_is_finite)(states, metrics)
-        states = jax.tree.map(lambda new, old: jax.vmap(jnp.where)(good, new, old), states, slots.states)
+
+        def advance(before: Any, alive: Array, *member: Any) -> tuple[Any, Metrics, Array]:
+            state, metrics = block(shared, step, *member)
+            good = alive & _is_finite(state, metrics)
+            return jax.lax.cond(good, lambda: state, lambda: before), metrics, good
+
+        states, metrics, good = layout.over_slots(advance, alive, slots.states, alive, states, buffers, configs, seeds)
         return Slots(states, buffers, jnp.where(alive & ~good, step, slots.stopped_at), slots.lanes), metrics
 
     return layout.compile(run, EACH, EACH, EACH, SHARED, SHARED)
@@ -130,13 +139,13 @@ def _simulate(
     scheduled = jnp.interp(step, jnp.array([0, collection.epsilon_updates]), jnp.array(collection.epsilon))
 
     def segment(number: Array, slots: Slots) -> Slots:
-        def gather(state: Any, config: Any, codec: Any, lanes: Any, seed: Array) -> Any:
+        def gather(lanes: Any, state: Any, config: Any, codec: Any, seed: Array) -> Any:
             key = jax.random.fold_in(key_for(seed, ROLLOUT_STREAM, step), number)
             return simulation.gather(state, config, codec, lanes, key, jnp.where(number < warmups, 1, scheduled))
 
         # Stopped members play on, as on the host, so that their replays hold only real steps.
         everyone, codecs = jnp.ones(len(seeds), bool), slots.buffers[FRESH].codec
-        lanes, *gathered = layout.over_slots(gather, everyone, slots.states, configs, codecs, slots.lanes, seeds)
+        lanes, *gathered = layout.over_slots(gather, everyone, slots.lanes, slots.states, configs, codecs, seeds)
         return _store(unit, slots._replace(lanes=lanes), *gathered)
 
     return jax.lax.fori_loop(0, warmups + 1, segment, slots)
@@ -153,4 +162,6 @@ def _is_finite(state: Any, metrics: Metrics) -> Array:
     """A state may hold an infinity on purpose, such as the best loss so far, but never a NaN."""
     floats = [leaf for leaf in jax.tree.leaves(state) if jnp.issubdtype(leaf.dtype, jnp.floating)]
     checks = [jnp.isfinite(value) for name, value in metrics.items() if "loss" in name]
-    return jnp.all(jnp.array([*checks, *(~jnp.isnan(leaf).any() for leaf in floats)], bool))
+    checks += [~jnp.isnan(leaf) for leaf in floats]
+    # One reduction, since compiling one for each array would take a quarter of the start-up.
+    return jnp.concatenate([jnp.ones(1, bool), *map(jnp.ravel, checks)]).all()

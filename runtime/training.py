@@ -13,7 +13,7 @@ from typing import Any
 
 from offrl.data import Dataset
 from offrl.data.arguments import whole_number
-from offrl.data.dataset import checked_references
+from offrl.data.dataset import check_dataset, checked_references
 from offrl.data.errors import OffrlError, OffrlWarning
 from offrl.envs.pool import EnvSource
 from offrl.runtime import files, hosts, logs
@@ -79,8 +79,8 @@ def train(
         progress: whether to print notes on the data and a progress bar to standard error.
     """
     started = time.perf_counter()
-    if data is not None and not isinstance(data, Dataset):
-        raise OffrlError(f"data must be a Dataset, not {type(data).__name__}; open it with offrl.load first.")
+    if data is not None:
+        check_dataset(data)
     if dynamics is not None:
         from offrl.runtime.dynamics import as_dynamics
 

@@ -47,8 +47,7 @@ PRESETS = {
 }
 
 
-class State(actor_critic.State):
-    behaviour: Adam[nets.Network]
+class State(behaviours.State):
     log_multiplier: Adam[Array]
 
 
@@ -87,19 +86,10 @@ def multiplier_loss(log_multiplier: Array, mmd: Array, config: Config) -> Array:
 
 @jax.jit
 def update(state: State, batch: Batch, key: Array, config: Config) -> tuple[State, Metrics]:
-    behaviour_key, actor_key, critic_key = jax.random.split(key, 3)
-    rate = config.critic_learning_rate
-    behaviour, cloned = behaviours.step(state.behaviour, batch, behaviour_key, rate)
-    moved, metrics = actor_critic.step(
-        state,
-        lambda actor: actor_loss(actor, state, batch, actor_key, config),
-        lambda critics: critic_loss(critics, state, batch, critic_key, config),
-        config,
-    )
+    state, metrics = behaviours.step_beside(state, batch, key, actor_loss, critic_loss, config)
     gradient = jax.grad(multiplier_loss)(state.log_multiplier.params, metrics["mmd"], config)
-    log_multiplier = state.log_multiplier.step(gradient, rate).clip(*LOG_MULTIPLIER_RANGE)
-    metrics |= {**cloned, "multiplier": jnp.exp(log_multiplier.params)}
-    return moved.replace(behaviour=behaviour, log_multiplier=log_multiplier), metrics
+    log_multiplier = state.log_multiplier.step(gradient, config.critic_learning_rate).clip(*LOG_MULTIPLIER_RANGE)
+    return state.replace(log_multiplier=log_multiplier), metrics | {"multiplier": jnp.exp(log_multiplier.params)}
 
 
 acting_params, act = acting.actor_and_critics, acting.best_candidate

@@ -138,14 +138,14 @@ def init_carry(params: Params, batch_size: int, config: Config) -> Context:
 
 
 def observe(actor: nets.Network, context: Context, inputs: Inputs) -> tuple[distrax.Distribution, Context]:
-    """The policy at every step of the context that ends with this observation, and that context."""
+    """The policy after this observation, with a time axis of 1, and the context that ends with it."""
     last = jax.tree.map(lambda leaf: leaf[:, -1], context)
     rewards = 0 if inputs.last_rewards is None else inputs.last_rewards
     step = Context(
         last.returns_to_go - rewards, inputs.observations, last.actions, last.timesteps + 1, last.valid | True
     )
     context = jax.tree.map(lambda old, new: jnp.concatenate([old[:, 1:], new[:, None]], 1), context, step)
-    return actor(context, None if inputs.action_masks is None else inputs.action_masks[:, None]), context
+    return actor(context, None if inputs.action_masks is None else inputs.action_masks[:, None], True), context
 
 
 def act(params: Params, context: Context, inputs: Inputs, key: Array, config: Config) -> tuple[Array, Context]:

@@ -19,6 +19,7 @@ from jax import Array
 
 from offrl import nets
 from offrl.algos import acting, behaviours, losses
+from offrl.algos.behaviours import State
 from offrl.algos.config import redefault, static, traced
 from offrl.algos.continuous import actor_critic
 from offrl.algos.interface import Metrics
@@ -36,10 +37,6 @@ class Config(actor_critic.Config):
 
 
 PRESETS = {"antmaze": {**actor_critic.PAPER, "hidden_sizes": (512, 512, 512, 512), "reward_shift": -1.0}}
-
-
-class State(actor_critic.State):
-    behaviour: Adam[nets.Network]
 
 
 def init(key: Array, spec: Spec, config: Config) -> State:
@@ -69,15 +66,7 @@ def critic_loss(critics: nets.Network, state: State, batch: Batch, key: Array, c
 
 @jax.jit
 def update(state: State, batch: Batch, key: Array, config: Config) -> tuple[State, Metrics]:
-    flow_key, actor_key, critic_key = jax.random.split(key, 3)
-    behaviour, cloned = behaviours.step(state.behaviour, batch, flow_key, config.critic_learning_rate)
-    moved, metrics = actor_critic.step(
-        state,
-        lambda actor: actor_loss(actor, state, batch, actor_key, config),
-        lambda critics: critic_loss(critics, state, batch, critic_key, config),
-        config,
-    )
-    return moved.replace(behaviour=behaviour), metrics | cloned
+    return behaviours.step_beside(state, batch, key, actor_loss, critic_loss, config)
 
 
 acting_params, act = acting.actor_and_critics, acting.best_candidate

@@ -4,26 +4,23 @@ Each member maximises the likelihood of (r, s' - s) on its own bootstrap sample,
 
     L = E[(μ(s,a) - y)² / σ²(s,a) + log σ²(s,a)] + 0.01 (ceiling - floor of log σ²)
 
-It keeps the parameters with the least held-out squared error, and the best members are the elites. One classifier
-learns from (s, a, s') where episodes terminate, and which discrete actions are allowed next.
+It keeps the parameters with the least held-out squared error, and the best members are the elites.
 """
 
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
-from flax import struct
 from jax import Array
 
-from offrl.algos.config import NON_NEGATIVE, static
 from offrl.algos.interface import Prepared
+from offrl.algos.model_based import endings
+from offrl.algos.model_based.descent import CHECKED_ROWS, ModelConfig, Rows, descend
 from offrl.algos.model_based.model import Model
-from offrl.algos.optim import Adam, cosine_decay
 from offrl.data import Batch, Spec, scalers
 from offrl.data.codec import Codec
 from offrl.data.errors import OffrlError
@@ -34,45 +31,14 @@ from offrl.nets.network import Network
 MIN_TRANSITIONS = 10
 # Rows are held out in stretches, so that errors over several steps can be measured on them.
 HELD_OUT_SHARE, MAX_HELD_OUT, STRETCH = 0.1, 10_000, 50
-CHECKED_ROWS = 2000
-MIN_GAIN, MIN_EPOCH = 0.01, 200
 LIMIT_PENALTY = 0.01
-# Endings are rare, so half of the classifier's batch is drawn from this many steps before one.
-NEAR_ENDING = 4
-CLASSIFIER_STEPS, CLASSIFIER_RATE = 20_000, 1e-2
 # On a CPU, vmapped members are slower than one after another.
 MEMBERS_AT_ONCE = {"cpu": 1}
 ACCELERATOR_MEMBERS_AT_ONCE = 50
 
 
-@struct.dataclass
-class ModelConfig:
-    model_members: int = static(7, "Gaussian models in the ensemble", "[1, 1000]")
-    model_elite_share: float = static(0.71, "of the members, the best on held-out rows, generate steps", "(0, 1]")
-    model_hidden_sizes: tuple[int, ...] = static((128, 128, 128), "widths of each member's hidden layers")
-    model_steps: int = static(5000, "most updates of each member; it stops once its held-out error stalls")
-    model_patience: int = static(5, "epochs that may pass without a 1% gain in that error", NON_NEGATIVE)
-    model_batch_size: int = static(256, "samples in each update of a member")
-    model_learning_rate: float = static(3e-3, "at the start; it follows a cosine to zero")
-    model_weight_decay: float = static(0.01, "decoupled, as in AdamW", NON_NEGATIVE)
-
-
 # The papers' networks and step size, and so many updates that only early stopping ends them.
 PAPER = {"model_hidden_sizes": (200, 200, 200, 200), "model_steps": 1_000_000, "model_learning_rate": 1e-3}
-
-
-class Rows(NamedTuple):
-    """The first `count` of `indices`, so that sets of any size share a compiled program."""
-
-    indices: Any
-    count: Any
-
-    @classmethod
-    def where(cls, chosen: np.ndarray) -> "Rows":
-        return cls(np.argsort(~chosen, kind="stable").astype(np.int32), np.int32(chosen.sum()))
-
-    def draw(self, key: Array, size: int) -> Array:
-        return self.indices[jax.random.randint(key, (size,), 0, self.count)]
 
 
 def prepare(log: Table, key: Array, config: ModelConfig) -> Prepared:
@@ -107,7 +73,9 @@ def fit(
     model = model._replace(members=members, errors=jnp.asarray(errors), elites=jnp.sort(elites))
     if model.learned.any():
         parts = usable & ~held_out, held_out
-        classifier = _best_classifier(classifier_key, model, steps, parts, near_ending, known[usable].all(), config)
+        classifier = endings.best_classifier(
+            classifier_key, model, steps, parts, near_ending, known[usable].all(), config
+        )
         model = model._replace(classifier=classifier)
     return jax.tree.map(jnp.asarray, model), held_out
 
@@ -149,7 +117,7 @@ def elite_count(config: ModelConfig) -> int:
 def _read(log: Table) -> tuple[Batch, Array, Array, Array]:
     """Every step, and whether it can be learned from, has a known successor, and is near an ending."""
     rows = jnp.arange(log.capacity)
-    near_ending = log.terminals[log.neighbours(rows[:, None], jnp.arange(NEAR_ENDING))[0]].any(-1)
+    near_ending = log.terminals[log.neighbours(rows[:, None], jnp.arange(endings.NEAR_ENDING))[0]].any(-1)
     return log.read(rows), log.holds("transitions", rows), log.successors != rows, near_ending
 
 
@@ -160,14 +128,6 @@ def _hold_out(usable: np.ndarray, rng: np.random.Generator, most: int) -> np.nda
     length = np.clip(size // 20, 1, STRETCH)
     stretches = rng.permutation(count // length)[: size // length]
     return usable & np.isin((usable.cumsum() - 1) // length, stretches)
-
-
-def _flags(steps: Batch, model: Model) -> np.ndarray:
-    flags = np.zeros((len(steps.rewards), len(model.learned)), bool)
-    flags[:, 0] = steps.terminals
-    if steps.next_action_masks is not None:
-        flags[:, 1:] = ~steps.next_action_masks
-    return flags
 
 
 def _with_statistics(
@@ -188,7 +148,7 @@ def _with_statistics(
         target_scale=scale * ~constant,  # what never varied is predicted exactly
         low=outcomes.min(0),
         high=outcomes.max(0),
-        learned=_flags(steps, model)[usable].any(0),
+        learned=endings.flags_of(steps, model)[usable].any(0),
     )
     return model, (np.hstack([rewards, changes]) - mean) / scale
 
@@ -238,91 +198,3 @@ def _fit_chunk(
 
     member = Network.create(GaussianModel(config.model_hidden_sizes, targets.shape[-1]), init_key, inputs[0])
     return descend(member, loss, error, descent_key, training.count, config)
-
-
-def _best_classifier(
-    key: Array,
-    model: Model,
-    steps: Batch,
-    parts: tuple[np.ndarray, np.ndarray],
-    near_ending: np.ndarray,
-    successors_known: bool,
-    config: ModelConfig,
-) -> Any:
-    """Most tasks end by s' alone, which is far easier to learn, so that is tried too. Some logs lack the last s'."""
-    inputs = model.classifier_inputs(steps.observations, steps.actions, steps.next_observations)
-    successor = np.arange(inputs.shape[-1]) >= len(model.input_mean)
-    examples = inputs, jnp.asarray(_flags(steps, model)), jnp.asarray(near_ending)
-    strata = [[Rows.where(part), Rows.where(part & near_ending)] for part in parts]
-    updates = min(4 * config.model_steps, CLASSIFIER_STEPS)
-    # It never stops early: the edge of a rule sharpens only as the step size falls.
-    config = dataclasses.replace(
-        config, model_steps=updates, model_patience=updates, model_learning_rate=CLASSIFIER_RATE
-    )
-    choices = [successor, np.ones_like(successor)] if successors_known else [~successor]
-    return min((_fit_classifier(key, examples, read, *strata, config) for read in choices), key=lambda fit: fit[1])[0]
-
-
-@jax.jit
-def _fit_classifier(
-    key: Array,
-    examples: tuple[Array, ...],
-    read: Array,
-    training: list[Rows],
-    held_out: list[Rows],
-    config: ModelConfig,
-) -> tuple[Any, Array]:
-    inputs, flags, near_ending = examples
-    init_key, check_key, descent_key = jax.random.split(key, 3)
-
-    def loss(
-        classifier: Network, key: Array, strata: list[Rows] = training, size: int = config.model_batch_size
-    ) -> Array:
-        """Weights undo the oversampling, so that the chances stay calibrated."""
-        every, near = strata
-        rows = jnp.where((jnp.arange(size) % 2) * near.count > 0, near.draw(key, size), every.draw(key, size))
-        weights = 2 / (1 + near_ending[rows] * every.count / jnp.maximum(near.count, 1))
-        return (
-            weights * optax.sigmoid_binary_cross_entropy(classifier(read * inputs[rows]), flags[rows]).sum(-1)
-        ).mean()
-
-    def error(classifier: Network) -> Array:
-        # Held-out rows without an ending would favour a classifier that never predicts one.
-        strata = jax.tree.map(functools.partial(jnp.where, held_out[1].count > 0), held_out, training)
-        return loss(classifier, check_key, strata, 4 * CHECKED_ROWS)
-
-    classifier = Network.create(Classifier(flags.shape[-1]), init_key, inputs[0])
-    params, least = descend(classifier, loss, error, descent_key, training[0].count, config)
-    params["mlp"]["layer_0"]["kernel"] *= read[:, None]
-    return params, least
-
-
-def descend(
-    network: Network,
-    loss: Callable[[Network, Array], Array],
-    error: Callable[[Network], Array],
-    key: Array,
-    rows: Array,
-    config: ModelConfig,
-) -> tuple[Any, Array]:
-    """The parameters with the least `error` after any epoch, and that error. It stops once the error stalls."""
-    total = config.model_steps
-    # A pass over the rows, within limits that give patience a meaning on very small and very large logs.
-    epoch = jnp.clip(rows // config.model_batch_size, MIN_EPOCH, max(total // 20, MIN_EPOCH))
-
-    def update(step: Array, adam: Adam[Network]) -> Adam[Network]:
-        gradients = jax.grad(loss)(adam.params, jax.random.fold_in(key, step))
-        rate = config.model_learning_rate * cosine_decay(step, total)
-        return adam.step(gradients, rate, weight_decay=config.model_weight_decay)
-
-    def one_epoch(search: tuple[Any, ...]) -> tuple[Any, ...]:
-        step, stalled, adam, best, least = search
-        adam = jax.lax.fori_loop(step, jnp.minimum(step + epoch, total), update, adam)
-        now = error(adam.params)
-        stalled = jnp.where(now < (1 - MIN_GAIN) * least, 0, stalled + 1)
-        best = optax.tree.where(now < least, adam.params.params, best)
-        return step + epoch, stalled, adam, best, jnp.fmin(now, least)
-
-    start = jnp.int32(0), jnp.int32(0), Adam.create(network), network.params, error(network)
-    patience = config.model_patience
-    return jax.lax.while_loop(lambda search: (search[0] < total) & (search[1] <= patience), one_epoch, start)[3:]

@@ -10,7 +10,7 @@ from jax import Array
 
 from offrl.algos.config import redefault, static, traced
 from offrl.algos.continuous import sac
-from offrl.algos.model_based.fitting import ModelConfig
+from offrl.algos.model_based.descent import ModelConfig
 from offrl.algos.model_based.model import UNCERTAINTIES, Model
 from offrl.data import Batch
 from offrl.data.sampling import FRESH, LOG, NEW, Source

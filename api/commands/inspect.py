@@ -14,19 +14,7 @@ def run(options: flags.FlagValues, rest: list[str]) -> dict[str, Any]:
 
 
 def describe(summary: dict[str, Any]) -> str:
-    def spread(what: str) -> str:
-        if summary[f"mean_{what}"] is None:
-            return "none"
-        return "mean {:.2f}, from {:.6g} to {:.6g}".format(*(summary[f"{of}_{what}"] for of in ("mean", "min", "max")))
+    from offrl.data.audit import in_words
 
-    rows = [
-        ("dataset", summary["name"]),
-        ("episodes", f"{summary['episodes']:,}, of which {summary['terminated_episodes']:,} terminated"),
-        ("steps", f"{summary['steps']:,}, of which {summary['transitions']:,} serve value learning"),
-        ("length", spread("length")),
-        ("return", spread("return")),
-        ("observations", summary["observations"]),
-        ("actions", summary["actions"]),
-        ("propensities", "logged" if summary["propensities"] else "not logged"),
-    ]
-    return shared.table([*rows, *(("warning", warning) for warning in summary["warnings"])])
+    warnings = [("warning", warning) for warning in summary["warnings"]]
+    return shared.table([("dataset", summary["name"]), *in_words(summary), *warnings])

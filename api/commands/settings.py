@@ -1,5 +1,7 @@
-"""--config.NAME=V flags, parsed by the types of an algorithm's settings."""
+"""Flags that hold settings: --config.NAME=V, parsed by the types of an algorithm's, and --sweep=NAME=V1,V2."""
 
+import ast
+import contextlib
 from typing import Any
 
 from absl import flags
@@ -38,3 +40,24 @@ def parse(algorithm: Any, arguments: list[str]) -> dict[str, Any]:
     if stray:
         raise offrl.OffrlError(f"Unexpected argument {stray[0]!r}; write settings as --config.NAME=VALUE.")
     return {name: parser.config[name] for name in given}
+
+
+def grid(axes: list[str]) -> dict[str, list[Any]]:
+    values = {name: _values(text) for name, text in map(pair, axes)}
+    if len(values) < len(axes):
+        raise offrl.OffrlError("--sweep names a setting twice; list all its values in one flag.")
+    return values
+
+
+def pair(text: str) -> tuple[str, str]:
+    name, _, value = text.partition("=")
+    if not (name and value):
+        raise offrl.OffrlError(f"Expected NAME=VALUE, not {text!r}.")
+    return name, value
+
+
+def _values(text: str) -> list[Any]:
+    """Numbers, booleans and tuples such as (64,64), or else words."""
+    with contextlib.suppress(ValueError, SyntaxError):
+        return list(ast.literal_eval(f"[{text.title()}]"))
+    return text.split(",")

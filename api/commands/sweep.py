@@ -1,7 +1,5 @@
 """Trains a grid of algorithms, datasets and settings. Running it again skips what is finished and resumes the rest."""
 
-import ast
-import contextlib
 import statistics
 from pathlib import Path
 from typing import Any
@@ -9,7 +7,7 @@ from typing import Any
 from absl import flags
 
 import offrl
-from offrl.commands import runs, shared
+from offrl.commands import runs, settings, shared
 from offrl.devices import use_cpu_cores
 
 MOST_REQUEUES = 100
@@ -28,9 +26,7 @@ def define(options: flags.FlagValues) -> None:
 
 def run(options: flags.FlagValues, rest: list[str]) -> list[dict[str, Any]]:
     shared.require(options, "algos", "datasets", "workdir")
-    grid = {name: _values(text) for name, text in map(_pair, options.sweep)}
-    if len(grid) < len(options.sweep):
-        raise offrl.OffrlError("--sweep names a setting twice; list all its values in one flag.")
+    grid = settings.grid(options.sweep)
     use_cpu_cores(options.seeds)
     arguments = runs.arguments(options, "seeds", "seed", "preset")
     envs = (env := arguments.pop("env")) and env.split(",")
@@ -41,20 +37,6 @@ def run(options: flags.FlagValues, rest: list[str]) -> list[dict[str, Any]]:
     )
 
 
-def _pair(text: str) -> tuple[str, str]:
-    name, _, value = text.partition("=")
-    if not (name and value):
-        raise offrl.OffrlError(f"Expected NAME=VALUE, not {text!r}.")
-    return name, value
-
-
-def _values(text: str) -> list[Any]:
-    """Numbers, booleans and tuples such as (64,64), or else words."""
-    with contextlib.suppress(ValueError, SyntaxError):
-        return list(ast.literal_eval(f"[{text.title()}]"))
-    return text.split(",")
-
-
 def _slurm(options: flags.FlagValues) -> Any:
     try:
         import submitit
@@ -62,7 +44,9 @@ def _slurm(options: flags.FlagValues) -> Any:
         raise offrl.OffrlError("--slurm needs submitit; install the extra slurm.") from None
     try:
         executor = submitit.SlurmExecutor(Path(options.workdir).expanduser() / "slurm", MOST_REQUEUES)
-        executor.update_parameters(**{name: int(v) if v.isdigit() else v for name, v in map(_pair, options.slurm)})
+        executor.update_parameters(
+            **{name: int(v) if v.isdigit() else v for name, v in map(settings.pair, options.slurm)}
+        )
     except (RuntimeError, ValueError) as error:
         raise offrl.OffrlError(f"Cannot submit to Slurm: {error}") from None
     return executor

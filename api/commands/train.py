@@ -28,9 +28,7 @@ def define(options: flags.FlagValues) -> None:
 
 def run(options: flags.FlagValues, rest: list[str]) -> dict[str, Any]:
     shared.require(options, "algo", "workdir")
-    sweep = dict(map(_sweep_axis, options.sweep))
-    if len(sweep) < len(options.sweep):
-        raise offrl.OffrlError("--sweep names a setting twice; list all its values in one flag.")
+    sweep = settings.grid(options.sweep)
     if result := processes.start(options, ["train", *rest]):
         return dict(result)
     use_cpu_cores(math.ceil(options.seeds * math.prod(map(len, sweep.values())) / options.processes))
@@ -42,11 +40,3 @@ def run(options: flags.FlagValues, rest: list[str]) -> dict[str, Any]:
     config = settings.parse(registry.resolve(options.algo, kind), rest)
     arguments = runs.arguments(options, "seeds", "seed", "preset", "held_out", "dynamics", "expert", "split_batch")
     return runs.outcome(offrl.train(options.algo, data, config=config, sweep=sweep, **arguments), options.workdir)
-
-
-def _sweep_axis(text: str) -> tuple[str, list[float]]:
-    name, _, values = text.partition("=")
-    try:
-        return name, [float(value) for value in values.split(",")]
-    except ValueError:
-        raise offrl.OffrlError(f"--sweep takes NAME=V1,V2 with numbers, not {text!r}.") from None

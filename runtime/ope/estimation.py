@@ -13,6 +13,8 @@ from offrl.algos.config import POSITIVE, static, with_settings
 from offrl.algos.ope import intervals, propensities
 from offrl.algos.ope.fitted import Settings
 from offrl.data import Dataset
+from offrl.data.arguments import settings_dict
+from offrl.data.dataset import check_dataset
 from offrl.data.errors import OffrlError, unknown
 from offrl.data.sampling import Sampling
 from offrl.runtime.ope.estimators import ESTIMATORS, Estimators
@@ -105,13 +107,10 @@ class Evaluation:
         config: Mapping[str, Any] | None = None,
         **options: Any,
     ):
-        if not isinstance(data, Dataset):
-            raise OffrlError(f"data must be a Dataset, not {type(data).__name__}; open it with offrl.load first.")
+        check_dataset(data)
         if not policies:
             raise OffrlError("The list of policies is empty; give at least one.")
-        if config is not None and not hasattr(config, "items"):
-            raise OffrlError(f"config must be a dict of settings, like {{'steps': 5000}}, not {config!r}.")
-        self.options, settings = with_settings(Options(), options), with_settings(Settings(), config or {})
+        self.options, settings = with_settings(Options(), options), with_settings(Settings(), settings_dict(config))
         if self.options.bandwidth is not None and data.action_space.kind == "discrete":
             raise OffrlError("A bandwidth is for continuous actions, and this log's are discrete; drop it.")
         check_data("An estimate", Sampling("episodes"), data, 1)

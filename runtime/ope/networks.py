@@ -20,7 +20,7 @@ from offrl.data.table import Table
 from offrl.runtime import rounds
 from offrl.runtime.layout import Layout
 from offrl.runtime.ope.parts import CALIBRATION_EVENTS, Behaviour, Finding
-from offrl.runtime.ope.targets import Target, in_chunks
+from offrl.runtime.ope.targets import Target
 
 ROUND = 100
 # A value takes some updates to travel one step back.
@@ -174,7 +174,7 @@ class Networks:
         seeds = [np.uint32(question.seed) + each.fold.astype(np.uint32) for each in configs]
         spec = Spec(self._codec.spec(question.data).observation_shape, self._codec.actions.size, self._codec.discrete)
         slots = [
-            rounds.Slots(_init(module.init, seed, spec, each), {}, np.int32(rounds.RUNNING))
+            rounds.Slots(rounds.compile_init(algorithm, "", spec)(seed, each), {}, np.int32(rounds.RUNNING))
             for seed, each in zip(seeds, configs, strict=True)
         ]
 
@@ -204,7 +204,7 @@ class Networks:
         steps = np.arange(len(self._folds)) if steps is None else steps
         steps = steps[order := np.argsort(self._folds[steps], kind="stable")]
         predictions = [
-            in_chunks(functools.partial(_predict, predict, *member, log), self._question.rows[own], self._question.data)
+            self._question.in_chunks(functools.partial(_predict, predict, *member, log), self._question.rows[own])
             for fold, member in enumerate(members)
             if (own := steps[self._folds[steps] == fold]).size
         ]
@@ -215,11 +215,6 @@ class Networks:
 def _algorithm(module: ModuleType) -> Algorithm:
     hooks = {name: getattr(module, name) for name in ("init", "update", "sampling") if hasattr(module, name)}
     return Algorithm(module.__name__, module.Config, act=module.predict, **hooks)
-
-
-@functools.partial(jax.jit, static_argnums=(0, 2))
-def _init(init: Callable[..., Any], seed: Any, spec: Spec, config: Any) -> Any:
-    return init(rounds.key_for(seed, rounds.INIT_STREAM), spec, config)
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -3,6 +3,7 @@
 import functools
 import math
 import numbers
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from offrl.data.actions import DiscreteActions
 from offrl.data.arguments import whole_number
 from offrl.data.errors import OffrlError
 from offrl.data.fields import describe_fields
+from offrl.runtime import chunks
 from offrl.runtime.fingerprints import hash_rows
 
 # One episode in this many may be left out, so that a log's unfinished tail does not set the horizon.
@@ -48,6 +50,9 @@ class Question:
 
     def rng(self, stream: int) -> np.random.Generator:
         return np.random.default_rng([self.seed, stream])
+
+    def in_chunks(self, function: Callable[[np.ndarray], Any], rows: np.ndarray) -> np.ndarray:
+        return np.asarray(chunks.in_chunks(function, rows, self.data.store.parts, self.data.action_space))
 
     def folds(self, count: int) -> np.ndarray:
         """Each step's fold, which is that of its whole episode."""

@@ -17,7 +17,7 @@ from offrl.runtime.actor import Seen
 from offrl.runtime.dynamics import as_dynamics, fit_dynamics
 from offrl.runtime.ope.parts import Finding
 from offrl.runtime.ope.question import DRAW_STREAM
-from offrl.runtime.ope.targets import Target, in_chunks
+from offrl.runtime.ope.targets import Target
 
 MIN_ROLLOUTS = 256
 # Without a horizon, rollouts stop once this little discounted weight is left, or after so many of the longest episodes.
@@ -34,7 +34,7 @@ def roll_out(targets: Sequence[Target], dynamics: Any) -> list[Finding]:
     found = []
     for target in targets:
         play = functools.partial(_play, target, model, codec, question.rng(DRAW_STREAM))
-        returns, unfinished = in_chunks(play, starts, data).reshape(len(episodes), -1, 2).mean(1).T
+        returns, unfinished = question.in_chunks(play, starts).reshape(len(episodes), -1, 2).mean(1).T
         doubts = ("in the model the policy does not terminate; lower the discount, or give a horizon",)
         found.append(Finding(returns, len(episodes), doubts if unfinished.mean() > MAX_UNFINISHED else ()))
     return found

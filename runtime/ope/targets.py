@@ -17,16 +17,7 @@ from offrl.runtime.fit import as_seen_by, check_log
 from offrl.runtime.ope.question import DRAW_STREAM, Question
 from offrl.runtime.policy import Policy
 
-CHUNK_CELLS, CHUNK_ROWS = 2**22, (64, 8192)
 SUM_TOLERANCE = 1e-3
-
-
-def in_chunks(function: Callable[[np.ndarray], Any], rows: np.ndarray, data: Dataset) -> np.ndarray:
-    """`function` of all rows. Chunks are padded to a power of two, so that few shapes compile."""
-    cells = sum(part[0].size for part in data.store.parts.values()) + data.action_space.size
-    size = 2 ** int(np.ceil(np.log2(np.clip(min(CHUNK_CELLS / cells, len(rows)), *CHUNK_ROWS))))
-    chunks = np.pad(rows, (0, -len(rows) % size), "edge").reshape(-1, size)
-    return np.concatenate([function(chunk) for chunk in chunks])[: len(rows)]
 
 
 class Target(abc.ABC):
@@ -71,7 +62,7 @@ class Target(abc.ABC):
                 return self._probabilities(*situation).astype(np.float32)
             return np.stack([self.act(*situation, rng)[0] for _ in range(draws)], 1)
 
-        return in_chunks(ask, np.arange(len(self.question.rows)), self.question.data)
+        return self.question.in_chunks(ask, np.arange(len(self.question.rows)))
 
     @functools.cached_property
     def log_probs(self) -> np.ndarray:
@@ -88,9 +79,9 @@ class Target(abc.ABC):
             return np.where(inside, kernel.logpdf(actions[:, moving]).sum(1), -np.inf)
 
         if self.frame_stack > 1 or question.table is None:
-            return in_chunks(ask, np.arange(len(question.rows)), question.data).astype(np.float64)
+            return question.in_chunks(ask, np.arange(len(question.rows))).astype(np.float64)
         firsts, pairs = question.table.pairs
-        return in_chunks(ask, firsts, question.data).astype(np.float64)[pairs]
+        return question.in_chunks(ask, firsts).astype(np.float64)[pairs]
 
     def situation(self, steps: np.ndarray, following: bool = False) -> tuple[Memory, Seen]:
         """What the policy would be given at these steps, or after them."""

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from offrl.data.audit import in_words
 from offrl.runtime.report import figures
 from offrl.runtime.report.markup import bullets, image, table, tag
 
@@ -14,21 +15,8 @@ HEADLINES = {
 
 
 def audit(data: dict[str, Any]) -> Iterator[str]:
-    def spread(what: str) -> str:
-        values = [data[f"{of}_{what}"] for of in ("mean", "min", "max")]
-        return "none" if values[0] is None else "mean {:,.4g}, from {:,.6g} to {:,.6g}".format(*values)
-
     yield tag("h3", data["name"])
-    yield table(
-        (),
-        [
-            ("episodes", f"{data['episodes']:,}, of which {data['terminated_episodes']:,} terminated"),
-            ("steps", f"{data['steps']:,}, of which {data['transitions']:,} serve value learning"),
-            *((what, spread(what)) for what in ("length", "return")),
-            *((what, data[what]) for what in ("observations", "actions")),
-            ("propensities", "logged" if data["propensities"] else "not logged"),
-        ],
-    )
+    yield table((), in_words(data))
     yield bullets(data["warnings"] or ["Nothing suspicious was found."])
 
 

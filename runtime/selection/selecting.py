@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from offrl.algos.config import with_settings
 from offrl.algos.ope.fitted import Settings
 from offrl.data import Dataset
+from offrl.data.dataset import check_dataset
 from offrl.data.errors import OffrlError
 from offrl.data.sampling import Sampling
 from offrl.runtime import files
@@ -96,8 +97,7 @@ def select(
 
 
 def _check(data: Any, budget_minutes: Any) -> None:
-    if not isinstance(data, Dataset):
-        raise OffrlError(f"data must be a Dataset, not {type(data).__name__}; open it with offrl.load first.")
+    check_dataset(data)
     if not isinstance(budget_minutes, numbers.Real) or not 0 < float(budget_minutes) < math.inf:
         raise OffrlError(f"budget_minutes must be a number above 0, not {budget_minutes!r}.")
     if data.action_space.size > MAX_ACTIONS:
@@ -134,14 +134,9 @@ def _claimed(folder: Path | None, plan: dict[str, Any]) -> Iterator[None]:
 
 class _Search:
     def __init__(self, data: Dataset, options: Options, minutes: float, folder: Path | None, progress: bool):
-        self._data, self._options, self._minutes, self._folder, self._progress = (
-            data,
-            options,
-            minutes,
-            folder,
-            progress,
-        )
-        self._training, rest = data.split(TRAINING_SHARE, options.seed)
+        self._data, self._options, self._minutes = data, options, minutes
+        self._folder, self._progress = folder, progress
+        self._training, rest = dataclasses.replace(data, env=None).split(TRAINING_SHARE, options.seed)
         self._ranking, self._test = rest.split(0.5, options.seed)
         self._states_repeat = Question(self._training, options.discount, None, Settings(), 0).table is not None
         self._trials = plans.shortlist(self._training, options.discount, self._states_repeat)
@@ -212,7 +207,7 @@ class _Search:
         steps = plans.training_updates(self._training, members, self._minutes)
         run = train(
             trial.algo,
-            dataclasses.replace(self._training, env=None),
+            self._training,
             steps,
             seed=self._options.seed,
             config=trial.config,

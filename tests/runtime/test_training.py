@@ -11,7 +11,7 @@ import pytest
 import offrl
 from offrl import OffrlError, OffrlWarning
 from offrl.algos import registry
-from offrl.runtime import layout, population, progress
+from offrl.runtime import compiling, layout, population, progress
 from offrl.runtime.scores import Score
 from tests.helpers import Patience, assert_same, patience_log, seven_rows, train
 from tests.runtime import toy
@@ -63,7 +63,7 @@ def test_the_accelerator_layout_learns_the_same_and_keeps_its_cond(monkeypatch):
     sequential = train("td3_bc", DATA, 8, seeds=3)
     of, programs, compile_ = layout.Layout.of, [], layout.Layout.compile
     monkeypatch.setattr(layout.Layout, "of", lambda members, *_: layout.Layout(of(members).mesh, members, 2, True))
-    monkeypatch.setitem(layout.COMPILER_OPTIONS, "cpu", {"xla_no_such_option": "1", **layout.COMPILER_OPTIONS["gpu"]})
+    monkeypatch.setitem(compiling.FOR_ROUNDS, "cpu", {"xla_no_such_option": "1", **compiling.FOR_ROUNDS["gpu"]})
 
     def recording(self, *arguments):
         compiled = compile_(self, *arguments)
