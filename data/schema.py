@@ -96,7 +96,7 @@ class Schema:
         """
         if getattr(row, "ndim", None) == 1 and hasattr(row, "to_dict") and row.index.is_unique:  # a Series
             row = dict(zip(row.index.tolist(), row.tolist(), strict=True))
-        if type(row) is not dict or getattr(row.get(self.names[0]), "ndim", 0):
+        if type(row) is not dict or getattr(row.get(self.names[0]), "ndim", False):
             return None
         try:
             numbers = [row[name] for name in self.names[: len(self.numbers)]]

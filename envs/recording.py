@@ -1,33 +1,63 @@
 """Turns what happened in an environment into a dataset."""
 
-from collections.abc import Sequence
-from typing import Any
+import collections
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
 
 from offrl.data import Dataset, columns
 from offrl.data.gym_spaces import action_options, observation_categories, with_environment_bounds
-from offrl.envs.pool import Outcome
 
 
-def dataset_of(steps: Sequence[tuple[Any, ...]], env: gymnasium.Env, name: str) -> Dataset:
-    """From (outcome, action) or (outcome, action, propensity) in any order of episodes. Open episodes count as cut."""
-    ordered = sorted(steps, key=lambda step: (step[0].episode, step[0].position))
-    outcomes: tuple[Outcome, ...]
-    outcomes, actions, *propensities = zip(*ordered, strict=True)
-    ends = np.diff([outcome.episode for outcome in outcomes], append=-1) != 0
-    views = [
-        view for step, end in zip(outcomes, ends, strict=True) for view in (step.before, step.after)[: 1 + int(end)]
-    ]
+class Episode(NamedTuple):
+    """As arrays, which take a small part of the memory that its steps did."""
+
+    parts: dict[str, np.ndarray]  # with the final observation, like `masks`
+    masks: np.ndarray | None
+    actions: np.ndarray
+    propensities: np.ndarray | None
+    rewards: np.ndarray
+    terminals: np.ndarray
+
+    @classmethod
+    def of(cls, steps: list[tuple[Any, ...]]) -> "Episode":
+        outcomes, actions, *propensities = zip(*steps, strict=True)
+        views = [*(outcome.before for outcome in outcomes), outcomes[-1].after]
+        return cls(
+            {name: columns.as_array([view.parts[name] for view in views], "observations") for name in views[0].parts},
+            None if views[0].mask is None else np.array([view.mask for view in views]),
+            np.array(actions),
+            np.array(propensities[0]) if propensities and propensities[0][0] is not None else None,
+            np.array([outcome.reward for outcome in outcomes]),
+            np.array([outcome.terminal for outcome in outcomes]),
+        )
+
+
+def dataset_of(steps: Iterable[tuple[Any, ...]], env: gymnasium.Env, name: str) -> Dataset:
+    """From (outcome, action) or (outcome, action, propensity), of episodes that may interleave. Open ones are cut."""
+    running, ended = collections.defaultdict(list), {}
+    for step in steps:
+        running[step[0].episode].append(step)
+        if step[0].terminal or step[0].timeout:
+            ended[step[0].episode] = Episode.of(running.pop(step[0].episode))
+    ended |= {number: Episode.of(own) for number, own in running.items()}
+    episodes = [ended[number] for number in sorted(ended)]
+
+    def joined(column: str) -> np.ndarray | None:
+        pieces = [getattr(episode, column) for episode in episodes]
+        return None if pieces[0] is None else np.concatenate(pieces)
+
+    names = list(episodes[0].parts)
     data = Dataset.from_arrays(
-        {part: columns.Pieces([view.parts[part][None] for view in views], "observations") for part in views[0].parts},
-        np.array(actions),
-        [outcome.reward for outcome in outcomes],
-        [outcome.terminal for outcome in outcomes],
-        ends,
-        propensities=propensities[0] if propensities else None,
-        action_masks=None if views[0].mask is None else [view.mask for view in views],
+        {part: columns.Pieces([each.parts.pop(part) for each in episodes], "observations") for part in names},
+        joined("actions"),
+        joined("rewards"),
+        joined("terminals"),
+        timeouts=np.concatenate([np.arange(len(each.actions))[::-1] == 0 for each in episodes]),
+        propensities=joined("propensities"),
+        action_masks=joined("masks"),
         observation_categories=observation_categories(env.observation_space),
         name=name,
         **action_options(env.action_space),

@@ -55,6 +55,7 @@ def update_operations(run: "offrl.Run") -> float:
             with jax.disable_jit():
                 return algorithm.update(rounds.at_step(state, np.int32(step)), batch, key, config)
 
-        return float(jax.jit(update).lower(run.states[0], batch, key).compile().cost_analysis()["flops"])
+        costs: Any = jax.jit(update).lower(run.states[0], batch, key).compile().cost_analysis()
+        return float(costs["flops"])
 
     return statistics.mean(map(operations, range(getattr(config, "actor_period", 1))))

@@ -21,7 +21,7 @@ from ml_collections import ConfigDict
 import offrl
 from offrl.algos import registry
 from offrl.data.sampling import FRESH
-from offrl.devices import use_cpu_cores
+from offrl.devices import use_compilation_cache, use_cpu_cores
 from offrl.experiments import arithmetic
 from offrl.experiments.launch import Rows, launch
 from offrl.experiments.processes import in_fresh_process, peak_memory_mb
@@ -68,6 +68,8 @@ def get_config() -> ConfigDict:
             "hidden_sizes": (256, 256),
             "precision": "auto",
             "round_updates": 100,
+            "cache": False,  # the commands' compilation cache, which is warm from the second repeat on
+            "env": "",  # of the same shapes, such as HalfCheetah-v5, for ten evaluations of 20 episodes
             "settings": "{}",  # more of them, such as {"proposals": 10}, for the algorithms that have them
             "d3rlpy_python": "",  # of an environment that has d3rlpy
             "d3rlpy_steps": 300,
@@ -92,22 +94,25 @@ def measure(algo: str, config: ConfigDict, launched: float) -> dict[str, float]:
     data = random_log(config)
     data_seconds = time.time() - before_data
     use_cpu_cores(config.seeds)
+    if config.cache:
+        use_compilation_cache()
     train = offrl.train
     imported = time.time()
     asked = {name: config[name] for name in ("batch_size", "hidden_sizes", "precision")} | json.loads(config.settings)
     own = registry.resolve(algo, data.action_space.kind).Config
     settings = {name: value for name, value in asked.items() if hasattr(own, name)}
     options = {"seeds": config.seeds, "round_updates": config.round_updates, "progress": False}
-    run = train(algo, data, config.steps, config=settings, **options)
+    run = train(algo, data, config.steps, config=settings, env=config.env or None, **options)
     timings = run.result["timings"]
     if timings["updates_per_second"] is None:
         raise offrl.OffrlError("The run ended within its first round; raise --config.steps.")
-    compiling = timings["first_round_seconds"] + timings["later_rounds_seconds"]
-    compiling -= config.seeds * config.steps / timings["updates_per_second"]
+    training = config.seeds * config.steps / timings["updates_per_second"]
+    compiling = timings["first_round_seconds"] + timings["later_rounds_seconds"] - training
     return {
         "updates_per_second": timings["updates_per_second"],
         "startup_seconds": imported - launched - data_seconds + timings["setup_seconds"] + compiling,
         "of_which_compiling": compiling,
+        **({"run_over_training": 1 + timings["evaluation_seconds"] / training} if config.env else {}),
         "peak_memory_mb": peak_memory_mb(),
         "data_mb": data.nbytes / 1e6,
         "act_ms": 1000 * acting_seconds(run.policies[0], data.observations[:ACTING_ROWS]),

@@ -24,7 +24,7 @@ from offrl.devices import use_compilation_cache
 from offrl.experiments.launch import Rows, launch
 from offrl.experiments.processes import in_fresh_process, peak_memory_mb
 
-FEATURES, ACTIONS, EPISODE_STEPS = 17, 6, 100
+FEATURES, ACTIONS = 17, 6
 ENV, ENV_STEPS = "Pendulum-v1", 200
 ROLES = 'observations = ["x*"]\naction = "a"\nreward = "r"\nepisode = "id"\npropensity = "p"\n'
 LOG = "--dataset=log.parquet --columns=roles.toml"
@@ -35,14 +35,14 @@ Timed = tuple[Callable[[str], Any], str]
 
 
 def get_config() -> ConfigDict:
-    return ConfigDict({"paths": "all", "rows": (100_000, 1_000_000), "steps": 200})
+    return ConfigDict({"paths": "all", "rows": (50_000, 500_000), "episode_steps": 100, "steps": 100})
 
 
-def write_inputs(folder: Path, rows: int) -> None:
+def write_inputs(folder: Path, rows: int, episode_steps: int) -> None:
     import h5py
     import pandas as pd
 
-    rng, episodes = np.random.default_rng(0), np.arange(rows) // EPISODE_STEPS
+    rng, episodes = np.random.default_rng(0), np.arange(rows) // episode_steps
     arrays = {
         "observations": rng.standard_normal((rows, FEATURES), np.float32),
         "actions": rng.integers(ACTIONS, size=rows),
@@ -134,7 +134,7 @@ def measure(name: str, inputs: Path, rows: int, steps: int) -> dict[str, Any]:
         for each in inputs.iterdir():
             Path(each.name).symlink_to(each)
         os.environ["XDG_CACHE_HOME"] = folder
-        first = seconds_of(lambda: (use_compilation_cache(), call("first")))
+        first = seconds_of(use_compilation_cache) + seconds_of(call, "first")
         memory, again = peak_memory_mb(), seconds_of(call, "again")
         words = [sys.executable, "-m", "offrl", *command.split()]
         whole = seconds_of(subprocess.run, words, check=True, stdout=subprocess.DEVNULL)
@@ -148,7 +148,7 @@ def run(config: ConfigDict, workdir: Path | None) -> Rows:
         raise unknown("path", name, known)
     for size in config.rows:
         with tempfile.TemporaryDirectory() as inputs:
-            in_fresh_process(write_inputs, Path(inputs), size)
+            in_fresh_process(write_inputs, Path(inputs), size, config.episode_steps)
             for name in names:
                 rows.append(in_fresh_process(measure, name, Path(inputs), size, config.steps))
                 print(rows[-1], file=sys.stderr)

@@ -19,7 +19,7 @@ from ml_collections import ConfigDict
 import offrl
 from offrl.envs.demo import controller_log, swing_up
 from offrl.experiments import figures
-from offrl.experiments.launch import Rows, launch, scored, sizes, train
+from offrl.experiments.launch import Rows, launch, scored, shrunk, train
 
 
 def get_config() -> ConfigDict:
@@ -33,7 +33,7 @@ def get_config() -> ConfigDict:
             "uncertain": "sac_n,sac_lcb,edac",
             "strengths": (0.0, 0.01, 0.1, 1.0, 10.0),
             "seeds": 3,
-            "steps": 10_000,
+            "steps": 8000,
             "episodes": 20,
             "width": 64,  # of two hidden layers; 0 keeps each method's own
         }
@@ -96,7 +96,7 @@ def run(config: ConfigDict, workdir: Path | None) -> Rows:
     curves = {}
 
     def fit(study: str, algo: str, log: str, **more: Any) -> "offrl.Run":
-        options = {"seeds": config.seeds, "env": config.env, "episodes": config.episodes, "config": sizes(config)}
+        options = {"seeds": config.seeds, "env": config.env, "episodes": config.episodes, **shrunk(config, algo)}
         run = train(f"{algo}-{log.replace(' ', '-')}", workdir, algo, logs[log], config.steps, **options, **more)
         rows.extend(row(study, run, log, logs[log], point) for point in range(len(run.scores)))
         return run

@@ -10,17 +10,17 @@ from ml_collections import ConfigDict
 
 import offrl
 from offrl.experiments import figures
-from offrl.experiments.launch import Rows, launch, scored, sizes, train
+from offrl.experiments.launch import Rows, launch, scored, shrunk, train
 
 
 def get_config() -> ConfigDict:
     return ConfigDict(
         {
             "dataset": "demo/pendulum",
-            "log_episodes": 10,  # 0 takes all
+            "log_episodes": 2,  # 0 takes all
             "env": "Pendulum-v1",
             "algos": "qt_opt,iql,awac,cal_ql",
-            "steps": 20_000,
+            "steps": 10_000,
             "online_share": 0.1,
             "new_share": 0.5,
             "seeds": 3,
@@ -38,7 +38,7 @@ def run(config: ConfigDict, workdir: Path | None) -> Rows:
     rows, scoring = [], {"env": config.env, "episodes": config.episodes}
     for number, algo in enumerate(algos):
         offline = train(
-            f"{algo}-offline", workdir, algo, data, config.steps, seeds=config.seeds, config=sizes(config), **scoring
+            f"{algo}-offline", workdir, algo, data, config.steps, seeds=config.seeds, **shrunk(config, algo), **scoring
         )
         options = {"steps": online_steps, "new_share": config.new_share, "using": offrl.finetune}
         online = train(f"{algo}-online", workdir, offline, **options, **scoring)

@@ -34,9 +34,7 @@ class Field(nn.Module):
         if times is not None:
             angles = times[..., None] * (math.pi / 2 * 2 ** np.arange(TIME_FREQUENCIES, dtype=np.float32))
             parts += [jnp.sin(angles), jnp.cos(angles)]
-        leading = jnp.broadcast_shapes(*(part.shape[:-1] for part in parts))
-        inputs = jnp.concatenate([jnp.broadcast_to(part, (*leading, part.shape[-1])) for part in parts], -1)
-        return output_layer(self.size, gain=0.1)(self.mlp(inputs))
+        return output_layer(self.size, gain=0.1)(self.mlp(*parts))
 
 
 class Generator(struct.PyTreeNode):

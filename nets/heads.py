@@ -2,6 +2,7 @@
 
 import distrax
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -26,12 +27,15 @@ class Gaussian(nn.Module):
 
     size: int
     tanh_mean: bool = True
+    leak: float = 0.0  # is added to tanh's slope in gradients alone, so that a mean on the wrong bound can come back
 
     @nn.compact
     def __call__(self, features: Array, mask: Array | None = None) -> distrax.Distribution:
         mean = output_layer(self.size, OUTPUT_GAIN)(features)
         log_std = self.param("log_std", nn.initializers.zeros, (self.size,))
-        return ClippedNormal(jnp.tanh(mean) if self.tanh_mean else mean, jnp.exp(log_std.clip(*LOG_STD_RANGE)))
+        if self.tanh_mean:
+            mean = jnp.tanh(mean) + self.leak * (mean - jax.lax.stop_gradient(mean))
+        return ClippedNormal(mean, jnp.exp(log_std.clip(*LOG_STD_RANGE)))
 
 
 class TanhGaussian(nn.Module):

@@ -1,5 +1,6 @@
 """Dense stacks and ensembles. The precision of every network's hidden products is decided here."""
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -33,14 +34,22 @@ class Dense(nn.Module):
     bias_init: Callable[..., Array] = nn.initializers.zeros
 
     @nn.compact
-    def __call__(self, inputs: Array) -> Array:
-        kernel = self.param("kernel", self.kernel_init, (inputs.shape[-1], self.features))
+    def __call__(self, *parts: Array) -> Array:
+        """Of the parts side by side. Their leading axes broadcast, and a part that many rows share is read once."""
+        if len({part.shape[:-1] for part in parts}) == 1:
+            parts = (jnp.concatenate(parts, -1),)
+        ends = list(itertools.accumulate(part.shape[-1] for part in parts))
+        kernel = self.param("kernel", self.kernel_init, (ends[-1], self.features))
         bias = self.param("bias", self.bias_init, (self.features,))
+        kernels = jnp.split(kernel, ends[:-1]) if ends[:-1] else [kernel]
+        return sum(map(self._product, parts, kernels), bias)
+
+    def _product(self, inputs: Array, kernel: Array) -> Array:
         lowered = min(kernel.shape) >= MIN_BFLOAT16_WIDTH and resolved(self.precision) == "bfloat16"
         # XLA's fast products take one row axis.
         rows = inputs.reshape(-1, inputs.shape[-1])
         product = bfloat16_matmul(rows, kernel) if lowered else rows @ kernel
-        return (product + bias).reshape(*inputs.shape[:-1], self.features)
+        return product.reshape(*inputs.shape[:-1], self.features)
 
 
 def output_layer(features: int, gain: float = 1.0, name: str = "output") -> Dense:
@@ -58,15 +67,20 @@ class MLP(nn.Module):
     activation: Callable[[Array], Array] = nn.relu
 
     @nn.compact
-    def __call__(self, features: Array) -> Array:
+    def __call__(self, *parts: Array) -> Array:
+        """The parts are as for `Dense`."""
+        if not self.hidden_sizes:
+            leading = jnp.broadcast_shapes(*(part.shape[:-1] for part in parts))
+            return jnp.concatenate([jnp.broadcast_to(part, (*leading, part.shape[-1])) for part in parts], -1)
         for depth, size in enumerate(self.hidden_sizes):
             # Without a bias, LayerNorm forgets the inputs' length, and the network jumps where they pass through zero.
             bias_init = nn.initializers.normal((2 / size) ** 0.5) if self.layer_norm else nn.initializers.zeros
-            features = Dense(size, self.precision, bias_init=bias_init, name=f"layer_{depth}")(features)
+            features = Dense(size, self.precision, bias_init=bias_init, name=f"layer_{depth}")(*parts)
             if self.layer_norm:
                 features = nn.LayerNorm(name=f"norm_{depth}")(features)
             features = self.activation(features)
             features = nn.Dropout(self.dropout, deterministic=not self.has_rng("dropout"))(features)
+            parts = (features,)
         return features
 
 

@@ -37,10 +37,8 @@ class Torso(nn.Module):
     @nn.compact
     def __call__(self, observations: Observations, actions: Array | None = None) -> Array:
         features = Encoder(self.encoder, name="encoder")(observations)
-        if actions is not None:
-            features = jnp.broadcast_to(features, (*actions.shape[:-1], features.shape[-1]))
-            features = jnp.concatenate([features, actions], -1)
-        return MLP(self.hidden_sizes, self.precision, self.layer_norm, self.dropout, name="mlp")(features)
+        parts = [features] if actions is None else [features, actions]
+        return MLP(self.hidden_sizes, self.precision, self.layer_norm, self.dropout, name="mlp")(*parts)
 
 
 class Actor(nn.Module):

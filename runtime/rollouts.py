@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -80,10 +80,9 @@ def evaluate(
     Episodes end at `max_steps`: by default the environment's own limit, or 10,000 steps if it has none.
     """
     returns = np.zeros(whole_number("episodes", episodes))
-    with _playing(policy, env, episodes, seed, max_steps, with_probability=False) as (pool, advance):
-        while pool.running:
-            for step in advance():
-                returns[step.outcome.episode] += step.outcome.reward
+    with _playing(policy, env, episodes, seed, max_steps, with_probability=False) as (_, steps):
+        for step in steps:
+            returns[step.outcome.episode] += step.outcome.reward
     if not np.isfinite(returns).all():
         raise OffrlError("The environment paid a reward that is not a finite number; mend the environment.")
     return returns
@@ -102,13 +101,9 @@ def collect(
         from offrl.data import minari_writer
 
         minari_writer.check_unused(output)
-    steps: list[Step] = []
-    with _playing(policy, env, whole_number("episodes", episodes), seed, max_steps, True) as (pool, advance):
-        while pool.running:
-            steps += advance()
-    sample_env = pool.lanes[0].env
-    known = steps if steps[0].probability is not None else [step[:2] for step in steps]
-    data = dataset_of(known, sample_env, name="collected" if output is None else os.fspath(output))
+    with _playing(policy, env, whole_number("episodes", episodes), seed, max_steps, True) as (pool, steps):
+        sample_env = pool.lanes[0].env
+        data = dataset_of(steps, sample_env, name="collected" if output is None else os.fspath(output))
     point_mass = isinstance(policy, Policy) and policy.mode == "greedy" and data.action_space.kind == "continuous"
     if output is not None:
         minari_writer.write_minari(data, output, sample_env.spec, point_mass)
@@ -119,7 +114,7 @@ def collect(
 def _playing(
     policy: Policy | str, env: EnvSource, episodes: int, seed: int, max_steps: int | None, with_probability: bool
 ) -> Any:
-    """Yields a pool, and the function that moves it on by one step."""
+    """Yields a pool, and the steps of all its episodes, which are taken as they are asked for."""
     if not isinstance(policy, Policy) and policy != "random":
         raise OffrlError(f"Expected a policy or 'random', not {policy!r}; open a saved one with offrl.load_policy.")
     seed = whole_number("seed", seed, least=0)
@@ -127,20 +122,21 @@ def _playing(
     with contextlib.closing(
         EnvPool(env, min(episodes, MAX_PARALLEL_ENVS), [seed, EPISODE_STREAM], episodes, limit)
     ) as pool:
-        if isinstance(policy, Policy):
-            driver = Driver(pool, policy.actor, [seed, NOISE_STREAM])
-            yield pool, lambda: driver.step(policy.actor, policy.mode == "sample", policy.epsilon, with_probability)
-        else:
-            rng = np.random.default_rng([seed, NOISE_STREAM])
-            yield (
-                pool,
-                lambda: take_steps(
-                    pool, *zip(*(_uniform(lane.env, lane.view, rng) for lane in pool.lanes), strict=True)
-                ),
-            )
+        yield pool, _steps(policy, pool, [seed, NOISE_STREAM], with_probability)
     if pool.capped and max_steps is None:
         message = f"{pool.capped} episodes were cut after {pool.max_steps:,} steps; give the environment a time limit."
         warnings.warn(message, OffrlWarning, stacklevel=4)
+
+
+def _steps(policy: Policy | str, pool: EnvPool, seed: list[int], with_probability: bool) -> Iterator[Step]:
+    if isinstance(policy, Policy):
+        driver = Driver(pool, policy.actor, seed)
+        while pool.running:
+            yield from driver.step(policy.actor, policy.mode == "sample", policy.epsilon, with_probability)
+    else:
+        rng = np.random.default_rng(seed)
+        while pool.running:
+            yield from take_steps(pool, *zip(*(_uniform(lane.env, lane.view, rng) for lane in pool.lanes), strict=True))
 
 
 def take_steps(pool: EnvPool, actions: Sequence[Any], probabilities: Sequence[float | None]) -> list[Step]:

@@ -50,6 +50,8 @@ PRESETS = {
     "locomotion": _PAPER,
     "antmaze": {**_PAPER, "reward_scaling": "none", "expectile": 0.9, "beta": 10.0, "reward_shift": -1.0},
     "adroit": {**_PAPER, "reward_scaling": "none", "beta": 0.5, "actor_dropout": 0.1},
+    # The other methods' defaults, for thousands of updates where the paper has a million.
+    "short": {"actor_learning_rate": 1e-3, "critic_learning_rate": 1e-3, "reward_scaling": "rms", "beta": 10.0},
     "finetune": {"actor_decay": False},
 }
 

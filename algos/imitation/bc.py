@@ -30,6 +30,8 @@ from offrl.nets.recurrent_actor import RecurrentActor
 
 GENERATIVE = {"cvae": generative.LatentHead, "diffusion": generative.DiffusionHead, "flow": generative.FlowHead}
 HEADS = ("gaussian", "mixture", "autoregressive", *GENERATIVE)
+# DAgger and fine-tuning bring labels for states where the mean has already saturated.
+LEAK = 0.05
 
 
 @struct.dataclass
@@ -72,7 +74,7 @@ def make_head(spec: Spec, config: Config) -> nn.Module:
     if config.head in GENERATIVE:
         return GENERATIVE[config.head](size, config.hidden_sizes, config.precision)
     return {
-        "gaussian": nets.heads.Gaussian(size),
+        "gaussian": nets.heads.Gaussian(size, leak=LEAK),
         "mixture": multimodal.Mixture(size, config.components),
         "autoregressive": multimodal.Autoregressive(size, config.bins),
     }[config.head]

@@ -8,7 +8,7 @@ import functools
 import io
 import itertools
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,7 @@ from offrl.data.tabular.roles import Style
 DELIMITERS = ",;\t|"
 TITLE_LINES = 50  # the most that may stand above the header
 BLOCK_BYTES = 2**24  # the longest row
+RECORDS_AT_ONCE = 256
 
 
 def plain(name: str) -> str:
@@ -183,9 +184,17 @@ def _as_arrow(cells: Any, nan_is_empty: bool) -> Any:
     return pa.array([None if cell is None or (nan_is_empty and pd.isna(cell) is True) else str(cell) for cell in cells])
 
 
-def columns_of(records: Sequence[Mapping[Any, Any]]) -> dict[Any, list[Any]]:
-    names = dict.fromkeys(itertools.chain.from_iterable(records))
-    return {name: [record.get(name) for record in records] for name in names}
+def columns_of(records: Iterable[Mapping[Any, Any]]) -> dict[Any, list[Any]]:
+    """Few records are held at once, since each repeats the names."""
+    columns: dict[Any, list[Any]] = {}
+    remaining, rows = iter(records), 0
+    while batch := list(itertools.islice(remaining, RECORDS_AT_ONCE)):
+        for name in dict.fromkeys(itertools.chain(columns, *batch)):
+            if name not in columns:
+                columns[name] = [None] * rows
+            columns[name] += [record.get(name) for record in batch]
+        rows += len(batch)
+    return columns
 
 
 def _flattened(table: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -202,14 +211,18 @@ def _text(path: Path, style: Style) -> io.TextIOWrapper:
 
 
 def _from_json(path: Path, style: Style) -> Sheet:
-    records = {}
+    numbers: list[int] = []
+
+    def record(number: int, line: str) -> dict[str, Any]:
+        numbers.append(number)
+        with contextlib.suppress(ValueError, RecursionError):
+            if isinstance(parsed := json.loads(line), dict):
+                return parsed
+        raise OffrlError(f"row {number} is not a JSON object: {line[:60]!r}; write one on each line.")
+
     with _text(path, style) as file:
-        for number, line in ((number, line) for number, line in enumerate(file, 1) if line.strip()):
-            with contextlib.suppress(ValueError, RecursionError):
-                records[number] = json.loads(line)
-            if not isinstance(records.get(number), dict):
-                raise OffrlError(f"row {number} is not a JSON object: {line[:60]!r}; write one on each line.")
-    return _from_memory(columns_of(list(records.values())), style, False, numbers=np.array(list(records)))
+        columns = columns_of(record(number, line) for number, line in enumerate(file, 1) if line.strip())
+    return _from_memory(columns, style, False, numbers=np.array(numbers))
 
 
 def _from_text(path: Path, style: Style, wanted: Sequence[str]) -> Sheet:

@@ -1,4 +1,4 @@
-"""The continuous-control launchers, at a size that only shows that they are wired rightly."""
+"""The continuous-control launchers and the benchmarks, at a size that only shows that they are wired rightly."""
 
 import dataclasses
 
@@ -6,7 +6,16 @@ import h5py
 import pytest
 
 import offrl
-from offrl.experiments import d4rl, d4rl_tasks, distribution_shift, finetune, iql_bipedal
+from offrl.experiments import (
+    arithmetic,
+    benchmark,
+    benchmark_paths,
+    d4rl,
+    d4rl_tasks,
+    distribution_shift,
+    finetune,
+    iql_bipedal,
+)
 
 TINY = {"seeds": 1, "steps": 20, "episodes": 1, "width": 8}
 
@@ -60,3 +69,20 @@ def test_a_log_made_by_sac(tmp_path):
     rows = iql_bipedal.run(configured(iql_bipedal, env="Pendulum-v1", algos="bc", online_steps=100), tmp_path)
     assert [row["run"] for row in rows] == ["online sac", "bc"]
     assert (tmp_path / "iql_bipedal.png").is_file()
+
+
+def test_the_count_of_operations_follows_a_delayed_actor():
+    config = benchmark.get_config()
+    config.rows = 2000
+    run = offrl.train("td3_bc", benchmark.random_log(config), 1, progress=False)
+    # Of 256 by 256 by 256: 9 for the critics' step, and on every second one 3 for the actor and 2 for its critic.
+    products = 2 * 256**3 * (9 + 5 / 2)
+    assert products < arithmetic.update_operations(run) < 1.15 * products
+
+
+@pytest.mark.slow
+def test_a_path_is_timed_through_both_interfaces():
+    config = benchmark_paths.get_config()
+    config.update(paths="csv", rows=(1000,))
+    (row,) = benchmark_paths.run(config, None)
+    assert min(row[name] for name in ("first", "again", "command", "peak_memory_mb")) > 0

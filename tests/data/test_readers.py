@@ -5,6 +5,8 @@ import h5py
 import minari
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import offrl
 from offrl import Dataset, OffrlError
@@ -35,6 +37,27 @@ def edit_metadata(folder, drop=(), **changes):
     path = folder / "data" / "metadata.json"
     kept = {key: value for key, value in json.loads(path.read_text()).items() if key not in drop}
     path.write_text(json.dumps(kept | changes))
+
+
+@given(st.lists(st.tuples(st.integers(1, 5), st.booleans()), min_size=1, max_size=6), st.booleans())
+def test_any_episodes_come_back_from_every_format(tmp_path_factory, episodes, discrete):
+    lengths, terminated = map(np.array, zip(*episodes, strict=True))
+    rng, steps, folder = np.random.default_rng(0), lengths.sum(), tmp_path_factory.mktemp("logs")
+    ends = np.isin(np.arange(steps), lengths.cumsum() - 1)
+    arrays = {
+        "observations": rng.standard_normal((steps + len(lengths), 2), np.float32),
+        "actions": rng.integers(3, size=steps) if discrete else rng.standard_normal((steps, 2), np.float32),
+        "rewards": rng.standard_normal(steps, np.float32),
+        "terminals": ends & terminated.repeat(lengths),
+        "timeouts": ends & ~terminated.repeat(lengths),
+    }
+    data = Dataset.from_arrays(**arrays)
+    data.save(folder / "log-v0")
+    for source in (folder / "log-v0", *(write(folder / name, arrays) for name, write in WRITERS.items())):
+        read = offrl.load(source)
+        assert read.episode_lengths.tolist() == lengths.tolist()
+        assert read.terminals[read.ends].tolist() == terminated.tolist()
+        assert read.hash == data.hash
 
 
 def test_every_format_gives_the_same_log(tmp_path, minari_folder):

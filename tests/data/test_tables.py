@@ -118,6 +118,14 @@ def test_a_bad_json_cell_is_named(load, cell):
         load(text, ONE_STEP | {"observations": "s"}, "log.jsonl")
 
 
+def test_a_json_field_may_come_late_or_go_early(load):
+    rows = [{"a": 0, "r": 0, "early" if row < 100 else "late" if row >= 600 else "other": row} for row in range(700)]
+    roles = {"observations": ["early", "late"], "action": "a", "reward": "r"}
+    seen = load("\n".join(map(json.dumps, rows)), roles, "log.jsonl").observations
+    assert seen["early"].dropna().to_dict() == {row: row for row in range(100)}
+    assert seen["late"].dropna().to_dict() == {row: row for row in range(600, 700)}
+
+
 def test_rows_left_out_are_counted(load):
     notes = " ".join(load("Title\n" + CLEAN + "\n,,,,,,\nc,1,5,east,,,\n").notes)
     assert "header were left out: 1" in notes

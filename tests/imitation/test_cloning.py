@@ -152,3 +152,13 @@ def test_memory_recalls_the_cue():
 def test_cloning_balances_the_pole(public_data):
     data = offrl.load(public_data / "imitation/cartpole_final.npz")
     assert offrl.train("bc", data, 1000, env="CartPole-v1", eval_every=1000, progress=False).returns[0] >= 450
+
+
+def test_a_mean_on_the_wrong_bound_comes_back():
+    config = bc.Config(hidden_sizes=(), learning_rate=0.1)
+    state = bc.init(KEY, Spec((1,), 1), config)
+    state.actor.params.params["head"]["output"]["bias"] += 20  # tanh is flat here, to the last bit
+    batch = Batch(jnp.zeros((4, 1)), jnp.full((4, 1), -0.5), None, None, None)
+    assert state.actor.params(batch.observations).mode()[0, 0] == 1
+    state = jax.lax.fori_loop(0, 1000, lambda _, state: bc.update(state, batch, KEY, config)[0], state)
+    assert state.actor.params(batch.observations).mode()[0, 0] == approx(-0.5, abs=0.1)

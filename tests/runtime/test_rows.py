@@ -45,8 +45,9 @@ def test_rows_are_matched_by_name_in_every_form(policy):
 def test_a_clean_row_is_read_as_any_other(policy):
     codec = policy.actor.blueprint.codec
     for row in ({"age": 30, "ward": "west"}, {"ward": "east", "age": np.float32(0.5), "other": None}):
-        quick, (general, _) = policy.schema.parts_of_clean_row(row), codec.host_observations(pd.Series(row))
-        assert {name: part.tolist() for name, part in quick.items()} == {n: p.tolist() for n, p in general.items()}
+        general = {name: part.tolist() for name, part in codec.host_observations(pd.DataFrame([row]))[0].items()}
+        for form in (row, pd.Series(row)):
+            assert {name: part.tolist() for name, part in policy.schema.parts_of_clean_row(form).items()} == general
 
 
 @pytest.mark.parametrize(
