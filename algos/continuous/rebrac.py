@@ -41,6 +41,12 @@ def sampling(config: Config) -> Sampling:
     return Sampling("sarsa")
 
 
+def actor_loss(actor: nets.Network, critics: nets.Network, batch: Batch, config: Config) -> Array:
+    actions = actor(batch.observations).mode()
+    distances = jnp.square(actions - batch.actions).sum(-1)
+    return config.actor_penalty * distances.mean() - losses.relative_value(critics(batch.observations, actions).min(0))
+
+
 def critic_loss(
     critics: nets.Network, state: td3.State, batch: Batch, key: Array, config: Config
 ) -> tuple[Array, Metrics]:
@@ -49,12 +55,6 @@ def critic_loss(
     distances = jnp.square(actions - batch.next_actions).sum(-1)
     next_values = state.target_critics(batch.next_observations, actions).min(0) - config.critic_penalty * distances
     return actor_critic.td_loss(critics(batch.observations, batch.actions), batch, next_values, config)
-
-
-def actor_loss(actor: nets.Network, critics: nets.Network, batch: Batch, config: Config) -> Array:
-    actions = actor(batch.observations).mode()
-    distances = jnp.square(actions - batch.actions).sum(-1)
-    return config.actor_penalty * distances.mean() - losses.relative_value(critics(batch.observations, actions).min(0))
 
 
 @jax.jit

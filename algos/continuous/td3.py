@@ -56,6 +56,10 @@ def init(key: Array, spec: Spec, config: Config) -> State:
     return State.create(actor, critics, target_actor=actor, last_actor_loss=jnp.float32(0))
 
 
+def actor_loss(actor: nets.Network, critics: nets.Network, batch: Batch) -> Array:
+    return -nets.first_member(critics)(batch.observations, actor(batch.observations).mode()).mean()
+
+
 def next_actions(state: State, batch: Batch, key: Array, config: Config) -> Array:
     noise = config.target_noise * jax.random.normal(key, batch.actions.shape)
     noise = noise.clip(-config.target_noise_clip, config.target_noise_clip)
@@ -65,10 +69,6 @@ def next_actions(state: State, batch: Batch, key: Array, config: Config) -> Arra
 def critic_loss(critics: nets.Network, state: State, batch: Batch, key: Array, config: Config) -> tuple[Array, Metrics]:
     next_values = state.target_critics(batch.next_observations, next_actions(state, batch, key, config)).min(0)
     return actor_critic.td_loss(critics(batch.observations, batch.actions), batch, next_values, config)
-
-
-def actor_loss(actor: nets.Network, critics: nets.Network, batch: Batch) -> Array:
-    return -nets.first_member(critics)(batch.observations, actor(batch.observations).mode()).mean()
 
 
 def step(state: State, actor_loss: ActorLoss, critic_loss: Loss, config: Config) -> tuple[State, Metrics]:

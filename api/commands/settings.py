@@ -52,7 +52,7 @@ def grid(axes: list[str]) -> dict[str, list[Any]]:
 def pair(text: str) -> tuple[str, str]:
     name, _, value = text.partition("=")
     if not (name and value):
-        raise offrl.OffrlError(f"Expected NAME=VALUE, not {text!r}.")
+        raise offrl.OffrlError(f"Expected NAME=V, or NAME=V1,V2 for a sweep, not {text!r}.")
     return name, value
 
 

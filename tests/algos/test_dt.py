@@ -49,7 +49,7 @@ def test_padding_and_the_future_change_nothing(policy):
     ones = np.ones((1, 4, 1), np.float32)
     context = Context(ones[..., 0], ones, ones, np.array([[0, 0, 1, 2]]), np.array([[False, True, True, True]]))
 
-    last, every = (policy.params.actor(context, None, only_last).mode()[0, -1] for only_last in (True, False))
+    last, every = (policy.params.actor(context, None, only_last).mode()[0, -1, 0].item() for only_last in (True, False))
     assert last == approx(every, abs=1e-6)
 
     def moves(name, time):
