@@ -1,4 +1,4 @@
-"""Lists the algorithms. `offrl algos NAME` shows one's settings and presets."""
+"""Lists the algorithms. `offrl algos NAME` shows one's settings, presets and file."""
 
 import dataclasses
 from typing import Any
@@ -43,8 +43,8 @@ def _details(name: str, kind: str) -> dict[str, Any]:
     }
     for setting in settings.values():
         del setting["pytree_node"]
-    presets = dict(algorithm.presets)
-    return {"name": name, "action_kinds": [kind], "paper": algorithm.paper, "settings": settings, "presets": presets}
+    about = {"name": name, "action_kinds": [kind], "paper": algorithm.paper, "file": algorithm.module.__file__}
+    return about | {"settings": settings, "presets": dict(algorithm.presets)}
 
 
 def describe(entries: list[dict[str, Any]]) -> str:
@@ -65,4 +65,4 @@ def _page(entry: dict[str, Any]) -> str:
         f"--preset={name}: {', '.join(f'{key}={value}' for key, value in values.items())}"
         for name, values in entry["presets"].items()
     ]
-    return "\n\n".join(filter(None, [entry["paper"], shared.table(rows), "\n".join(presets)]))
+    return "\n\n".join(filter(None, [f"{entry['paper']}\n{entry['file']}", shared.table(rows), "\n".join(presets)]))
