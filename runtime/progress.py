@@ -12,7 +12,7 @@ LINE_SECONDS = 30
 class Progress:
     def __init__(self, label: str, step: int, total: int, enabled: bool):
         self._label, self._total, self._enabled = label, total, enabled and step < total
-        self._status, self._bar = "", None
+        self._status, self._bar, self._compiled = "", None, False
         self._last_line = (time.monotonic(), step)
         if self._enabled and (sys.stderr.isatty() or "ipykernel" in sys.modules):
             with warnings.catch_warnings():
@@ -31,9 +31,11 @@ class Progress:
         if self._bar is not None:
             self._bar.update(step - self._bar.n)
         elif self._enabled and step > earlier and (now - then >= LINE_SECONDS or step == self._total):
-            rate = (step - earlier) / (now - then)
-            print(f"{self._label}: step {step:,}/{self._total:,}, {rate:,.0f} steps/s; {self._status}", file=sys.stderr)
+            rate = f", {(step - earlier) / (now - then):,.0f} steps/s" if self._compiled else ""
+            print(f"{self._label}: step {step:,}/{self._total:,}{rate}; {self._status}", file=sys.stderr)
             self._last_line = now, step
+        if not self._compiled:  # the first move is mostly compiling, and says nothing of the rate
+            self._compiled, self._last_line = True, (now, step)
 
     def close(self) -> None:
         if self._bar is not None:
