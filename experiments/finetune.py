@@ -1,6 +1,6 @@
-"""Offline training, and then a tenth as many online steps, after Kalashnikov and others (2018).
+"""Offline training, and then half as many online steps, after Kalashnikov and others (2018).
 
-By default the log is a few episodes of the built-in Pendulum one: too few to learn the task from alone.
+By default the log is two episodes of the built-in Pendulum one: too few to learn the task from alone.
 """
 
 from pathlib import Path
@@ -21,7 +21,7 @@ def get_config() -> ConfigDict:
             "env": "Pendulum-v1",
             "algos": "qt_opt,iql,awac,cal_ql",
             "steps": 10_000,
-            "online_share": 0.1,
+            "online_share": 0.5,
             "new_share": 0.5,
             "seeds": 3,
             "episodes": 20,

@@ -61,7 +61,7 @@ def test_distribution_shift(tmp_path):
 def test_finetune(tmp_path):
     rows = finetune.run(configured(finetune, algos="awac"), tmp_path)
     assert [row["phase"] for row in rows] == ["offline", "online"]
-    assert offrl.load_run(tmp_path / "runs" / "awac-online").step == 2
+    assert offrl.load_run(tmp_path / "runs" / "awac-online").step == 10
 
 
 @pytest.mark.slow
