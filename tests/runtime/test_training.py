@@ -93,7 +93,10 @@ def test_a_q_above_what_rewards_allow_is_named():
     assert "overestimating" in run.notes[-1]
 
 
-def test_ctrl_c_keeps_the_partial_run(monkeypatch):
+def test_ctrl_c_keeps_the_partial_run(monkeypatch, request):
+    # A shell's background jobs ignore the signal.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, previous))
     advance = population.Population.advance
 
     def interrupted(self, updates):
