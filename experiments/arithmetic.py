@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 import statistics
-import time
+import timeit
 from typing import Any
 
 import jax
@@ -28,11 +28,8 @@ def product_rate(precision: str) -> float:
     """Floating-point operations per second, in batched products of 256 by 256."""
     product = jax.vmap(bfloat16_matmul if precision == "bfloat16" else jnp.matmul)
     chain = jax.jit(lambda first: jax.lax.fori_loop(0, CHAINED, lambda _, last: product(last, first), first))
-    matrices, seconds = jnp.full((PRODUCTS, SIDE, SIDE), 1 / SIDE), []
-    for _ in range(REPEATS):
-        start = time.perf_counter()
-        chain(matrices).block_until_ready()
-        seconds.append(time.perf_counter() - start)
+    matrices = jnp.full((PRODUCTS, SIDE, SIDE), 1 / SIDE)
+    seconds = timeit.repeat(lambda: chain(matrices).block_until_ready(), number=1, repeat=REPEATS)
     return 2 * CHAINED * PRODUCTS * SIDE**3 / statistics.median(seconds)
 
 

@@ -209,11 +209,12 @@ def _call(function: Callable[[Any], Any], data: Dataset, parts: dict[str, np.nda
 def with_their_actions(data: Dataset, policies: Sequence[Any]) -> Dataset:
     """Checks that the policies fit the log, and adds the discrete actions that only they know."""
     labels = list(getattr(data.action_space, "labels", ()))
-    for first in [policy for policy in policies if isinstance(policy, Policy)][:1]:
-        data = as_seen_by(first.actor.blueprint.codec, data)
+    codecs = [policy.actor.blueprint.codec for policy in policies if isinstance(policy, Policy)]
+    data = as_seen_by(codecs[0], data) if codecs else data
+    for codec in codecs[1:]:
+        check_log(data, codec)
     for policy in policies:
         if isinstance(policy, Policy):
-            check_log(data, policy.actor.blueprint.codec)
             known = set(labels)
             labels += [label for label in getattr(policy.action_space, "labels", ()) if label not in known]
         elif not callable(policy):
