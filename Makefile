@@ -1,8 +1,22 @@
-PYTHON ?= python3
+WANTED := $(shell cat .python-version)
 BIN := .venv/bin
-VERSION := $(shell $(PYTHON) -c 'import platform; print(platform.python_version())')
 SOURCES := $(sort $(shell find api data nets envs algos runtime experiments -name '*.py'))
-INSTALLED := .venv/installed-$(VERSION)
+
+# The first candidate that is the wanted version. PYTHON names the only one to try.
+OWN_PATH := import sys; assert sys.version.startswith("$(WANTED)."); print(sys._base_executable)
+CANDIDATES := $(if $(PYTHON),"$(PYTHON)",python$(WANTED) python3 $(BIN)/python "$$(uv python find $(WANTED) 2>/dev/null)")
+FOUND := $(shell for each in $(CANDIDATES); do "$$each" -c '$(OWN_PATH)' 2>/dev/null && break; done)
+ifeq ($(FOUND),)
+$(error offrl needs Python $(WANTED), and $(if $(PYTHON),PYTHON=$(PYTHON) is not that,none was found). Get it with \
+  `uv python install $(WANTED)`, `pyenv install $(WANTED)` or from python.org; PYTHON=/path/to/python names one off the PATH)
+endif
+
+# A .venv is stale if it was made in another folder, or if its interpreter is gone or has changed.
+MADE := .venv/made-$(firstword $(shell { pwd -P; "$(FOUND)" -VV; } | cksum))
+ifneq ($(shell $(BIN)/python -VV 2>/dev/null),$(shell "$(FOUND)" -VV))
+.PHONY: $(MADE)
+endif
+INSTALLED := .venv/installed
 LINKED := .venv/linked-$(firstword $(shell echo $(SOURCES) | cksum))
 
 .PHONY: install demo test test-slow test-all lint
@@ -25,8 +39,11 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-$(INSTALLED): requirements.txt setup.py pyproject.toml
-	@test "$$($(BIN)/python -V 2>&1)" = "Python $(VERSION)" || $(PYTHON) -m venv --clear .venv
+$(MADE):
+	"$(FOUND)" -m venv --clear .venv
+	@touch $@
+
+$(INSTALLED): $(MADE) requirements.txt setup.py pyproject.toml
 	$(BIN)/pip install --quiet -r requirements.txt
 	@touch $@
 

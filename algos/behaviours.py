@@ -1,7 +1,6 @@
 """Models of the logged behaviour that train beside a policy, whatever their head."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 import jax
 from jax import Array
@@ -12,8 +11,7 @@ from offrl.algos.interface import Metrics
 from offrl.algos.optim import Adam
 from offrl.data import Batch
 
-Loss = Callable[..., tuple[Array, Metrics]]  # of (network, state, batch, key, config)
-S = TypeVar("S", bound="State")
+type Loss = Callable[..., tuple[Array, Metrics]]  # of (network, state, batch, key, config)
 
 
 class State(actor_critic.State):
@@ -31,7 +29,7 @@ def step(
     return behaviour.minimise(lambda network: loss(network, batch, key), learning_rate)
 
 
-def step_beside(
+def step_beside[S: State](
     state: S, batch: Batch, key: Array, actor_loss: Loss, critic_loss: Loss, config: actor_critic.Config
 ) -> tuple[S, Metrics]:
     """`actor_critic.step`, and one on `state.behaviour`. Both losses read the state from before."""

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-Search = tuple[Array, Array, Array, Array]
+type Search = tuple[Array, Array, Array, Array]
 
 
 def maximise(

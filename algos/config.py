@@ -4,7 +4,7 @@ import dataclasses
 import math
 import numbers
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from flax import struct
@@ -14,21 +14,20 @@ from offrl.data.scalers import REWARD_SCALINGS
 from offrl.nets.encoders import ENCODERS
 from offrl.nets.precision import PRECISIONS
 
-T = TypeVar("T")
 ANY, POSITIVE, NON_NEGATIVE = "(-inf, inf)", "(0, inf)", "[0, inf)"
 
 
-def traced(default: T, doc: str, within: str = NON_NEGATIVE) -> T:
+def traced[T](default: T, doc: str, within: str = NON_NEGATIVE) -> T:
     """A number that jit traces, so that a sweep over it is one program. `within` is an interval like "(0, 1]"."""
     return struct.field(default=default, metadata={"doc": doc, "within": within})
 
 
-def static(default: T, doc: str, within: str | tuple[str, ...] = POSITIVE) -> T:
+def static[T](default: T, doc: str, within: str | tuple[str, ...] = POSITIVE) -> T:
     """A setting that fixes shapes, switches code or prepares data. `within` is an interval or the choices."""
     return struct.field(pytree_node=False, default=default, metadata={"doc": doc, "within": within})
 
 
-def redefault(config: type, name: str, default: T) -> T:
+def redefault[T](config: type, name: str, default: T) -> T:
     """An inherited setting with another default."""
     field = next(field for field in dataclasses.fields(config) if field.name == name)
     return dataclasses.field(default=default, metadata=field.metadata)
@@ -74,7 +73,7 @@ def settings_of(config: Any) -> dict[str, Any]:
     return {field.name: getattr(config, field.name) for field in dataclasses.fields(config)}
 
 
-def with_settings(config: T, values: Mapping[str, Any]) -> T:
+def with_settings[T](config: T, values: Mapping[str, Any]) -> T:
     """`config` with these values, each checked against its field's type and range."""
     fields = {field.name: field for field in dataclasses.fields(config)}  # type: ignore[arg-type]
     checked = {}

@@ -11,7 +11,7 @@ from offrl.data.batch import Observations, Spec
 from offrl.data.errors import OffrlError
 from offrl.data.sampling import Sampling
 
-Metrics = dict[str, Array]
+type Metrics = dict[str, Array]
 
 
 class Inputs(struct.PyTreeNode):
@@ -73,7 +73,7 @@ class Algorithm:
     overrides: Mapping[str, Any] = dataclasses.field(default_factory=dict, compare=False)
 
     @classmethod
-    def of(cls, module: Any, name: str, **fields: Any) -> "Algorithm":
+    def of(cls, module: Any, name: str, **fields: Any) -> Algorithm:
         required = ("Config", "solve", "act") if hasattr(module, "solve") else ("Config", "init", "update", "act")
         if missing := [function for function in required if not hasattr(module, function)]:
             raise OffrlError(f"The algorithm {name} lacks {', '.join(missing)}; define {', '.join(required)}.")

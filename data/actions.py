@@ -11,7 +11,7 @@ from offrl.data import columns
 from offrl.data.errors import BadCell, OffrlError, unknown
 
 MAX_ACTIONS = 10_000
-Origin = Literal["declared", "environment", "inferred"]
+type Origin = Literal["declared", "environment", "inferred"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,7 +25,7 @@ class ContinuousActions:
     kind = "continuous"
 
     @classmethod
-    def around(cls, actions: np.ndarray) -> "ContinuousActions":
+    def around(cls, actions: np.ndarray) -> ContinuousActions:
         """The smallest box that holds these actions."""
         flat = actions.reshape(len(actions), -1)
         return cls(tuple(flat.min(0).tolist()), tuple(flat.max(0).tolist()), actions.shape[1:], "inferred")
@@ -44,7 +44,7 @@ class ContinuousActions:
         flat = actions.reshape(len(actions), -1)
         return (flat < low) | (flat > high)
 
-    def within(self, low: np.ndarray, high: np.ndarray) -> "ContinuousActions":
+    def within(self, low: np.ndarray, high: np.ndarray) -> ContinuousActions:
         """Takes an environment's bounds, where they are finite, unless the user declared their own."""
         if self.origin == "declared" or not (np.isfinite(low).any() or np.isfinite(high).any()):
             return self
@@ -97,7 +97,7 @@ class DiscreteActions:
         return f"discrete, {self.size} actions: {shown}"
 
 
-ActionSpace = ContinuousActions | DiscreteActions
+type ActionSpace = ContinuousActions | DiscreteActions
 
 
 def read_actions(
@@ -151,7 +151,7 @@ def _read_continuous(actions: np.ndarray, bounds: tuple[Any, Any] | None) -> tup
         return actions, ContinuousActions.around(actions)
     try:
         low, high = (np.broadcast_to(np.asarray(side, np.float32).ravel(), flat.shape[1]) for side in bounds)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise OffrlError(f"action_bounds must be (low, high), each one number or {flat.shape[1]} of them.") from None
     if not (np.isfinite(low) & np.isfinite(high) & (low < high)).all():
         raise OffrlError(f"action_bounds must be (low, high), finite and with low < high, not {low} and {high}.")

@@ -1,7 +1,5 @@
 """Describes a log, and says what is suspicious about it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 

@@ -1,7 +1,5 @@
 """What an algorithm sees of the data. Everything here is in the learner's units, after the codec."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -10,7 +8,7 @@ if TYPE_CHECKING:
     from jax import Array
 
 # A float32 vector or, where there are images, a dict of (height, width, channels) images and one "vector".
-Observations = Any
+type Observations = Any
 VECTOR = "vector"
 
 

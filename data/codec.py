@@ -50,7 +50,7 @@ class Codec(struct.PyTreeNode):
         reward_scaling: str = "none",
         reward_scale: float = 1.0,
         reward_shift: float = 0.0,
-    ) -> tuple["Codec", list[str]]:
+    ) -> tuple[Codec, list[str]]:
         """The codec of a training log, and notes on what it had to decide."""
         fields = describe_fields(data)
         if state_encoding == "number":
@@ -209,7 +209,7 @@ class Codec(struct.PyTreeNode):
         }
 
     @classmethod
-    def from_json(cls, saved: Mapping[str, Any]) -> "Codec":
+    def from_json(cls, saved: Mapping[str, Any]) -> Codec:
         actions = with_tuples(saved["actions"])
         space = {"continuous": ContinuousActions, "discrete": DiscreteActions}[actions.pop("kind")](**actions)
         fitted = jax.tree.map(np.float32, {name: saved[name] for name in _FITTED}, is_leaf=lambda x: type(x) is list)

@@ -58,7 +58,7 @@ def as_array(value: Any, name: str) -> np.ndarray:
     array = _rectangular(cells.tolist(), name)
     try:
         return array.astype(float) if array.dtype == object else array  # such as decimals from a database
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise OffrlError(f"{name} must be numbers or text, not {type(cells.flat[0]).__name__}; convert them.") from None
 
 

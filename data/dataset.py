@@ -67,7 +67,7 @@ class Dataset:
         time_limit: int | None = None,
         reference_scores: tuple[float, float] | None = None,
         name: str = "arrays",
-    ) -> "Dataset":
+    ) -> Dataset:
         """Checks and copies one row per step, episode after episode.
 
         Args:
@@ -212,7 +212,7 @@ class Dataset:
         lengths = self.episode_lengths[episodes]
         return np.arange(lengths.sum()) + np.repeat(self.episode_starts[episodes] - lengths.cumsum() + lengths, lengths)
 
-    def take(self, episodes: Sequence[int] | np.ndarray) -> "Dataset":
+    def take(self, episodes: Sequence[int] | np.ndarray) -> Dataset:
         """The episodes with these indices, in this order."""
         chosen = np.asarray(episodes)
         if chosen.ndim != 1 or chosen.dtype.kind not in "iu" or not ((chosen >= 0) & (chosen < self.episodes)).all():
@@ -226,7 +226,7 @@ class Dataset:
         ids = None if self.ids is None else self.ids.take(chosen)
         return dataclasses.replace(self, store=self.store.take(steps), action_space=space, ids=ids, **taken)
 
-    def split(self, fraction: float = 0.8, seed: int = 0) -> tuple["Dataset", "Dataset"]:
+    def split(self, fraction: float = 0.8, seed: int = 0) -> tuple[Dataset, Dataset]:
         """A random `fraction` of the episodes, and the rest."""
         if not 0 < fraction < 1 or self.episodes < 2:
             raise OffrlError(
@@ -265,7 +265,7 @@ def checked_references(scores: Any) -> tuple[float, float] | None:
         return None
     try:
         random, expert = map(float, scores)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         random = expert = np.nan
     if not -np.inf < random < expert < np.inf:
         raise OffrlError(f"reference_scores must be a random and a higher expert return, not {scores}.")

@@ -1,7 +1,5 @@
 """The parts of an observation, and how each is to be read."""
 
-from __future__ import annotations
-
 import dataclasses
 import math
 from typing import TYPE_CHECKING

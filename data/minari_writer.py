@@ -67,7 +67,7 @@ def write_minari(
     try:
         if env_spec is not None:
             env_spec.to_json()
-    except (TypeError, ValueError):  # a spec that holds classes or functions cannot be written down
+    except TypeError, ValueError:  # a spec that holds classes or functions cannot be written down
         env_spec = None
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=f".{folder.name}.") as scratch:

@@ -40,7 +40,7 @@ class Schema:
     allowed: tuple[str, ...] = ()
 
     @classmethod
-    def from_json(cls, saved: Mapping[str, Any]) -> "Schema":
+    def from_json(cls, saved: Mapping[str, Any]) -> Schema:
         features = (
             Feature(**{**each, "categories": None if each["categories"] is None else tuple(each["categories"])})
             for each in saved["features"]
@@ -103,14 +103,14 @@ class Schema:
             codes = [feature.codes[row[feature.name]] for feature in self.category_parts.values()]
             if not math.hypot(*numbers) < LARGEST:
                 return None
-        except (KeyError, TypeError, OverflowError):
+        except KeyError, TypeError, OverflowError:
             return None
         parts = {part: np.array([code], np.float32) for part, code in zip(self.category_parts, codes, strict=True)}
         if numbers:
             parts[self.numbers_part] = np.array([numbers], np.float32)
         return parts | {MISSING: np.zeros((1, self.flagged.size), np.uint8)} if self.flagged.size else parts
 
-    def frame(self, parts: Mapping[str, np.ndarray]) -> "pd.DataFrame":
+    def frame(self, parts: Mapping[str, np.ndarray]) -> pd.DataFrame:
         """The inverse of `parts`."""
         import pandas as pd
 

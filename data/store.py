@@ -27,7 +27,7 @@ class Store:
     def successors_or_self(self) -> np.ndarray:
         return np.where(self.successors == UNKNOWN, np.arange(len(self.successors), dtype=np.int32), self.successors)
 
-    def take(self, steps: np.ndarray, capacity: int = 0) -> "Store":
+    def take(self, steps: np.ndarray, capacity: int = 0) -> Store:
         """The store of whole episodes, given their steps, padded to at least `capacity` rows."""
         successors, continues = self.successors[steps], self.continues[steps]
         apart = (successors != UNKNOWN) & ~continues

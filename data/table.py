@@ -41,7 +41,7 @@ class Table(struct.PyTreeNode):
     lanes: int = struct.field(pytree_node=False, default=1)
 
     @classmethod
-    def from_dataset(cls, data: Dataset, codec: Codec) -> "Table":
+    def from_dataset(cls, data: Dataset, codec: Codec) -> Table:
         """A table over the dataset's own memory."""
         rows = np.arange(len(data), dtype=np.int32)
         begins = np.concatenate([[True], ~data.store.continues[:-1]])
@@ -88,7 +88,7 @@ class Table(struct.PyTreeNode):
         starts = self.positions == 0 if unit == "episodes" else self.holds(unit, jnp.arange(self.capacity))
         return jnp.nonzero(starts, size=self.capacity)[0], starts.sum()
 
-    def indexed(self, unit: str) -> "Table":
+    def indexed(self, unit: str) -> Table:
         candidates, count = self.index(unit)
         return self.replace(candidates=candidates, candidate_count=count)
 

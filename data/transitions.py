@@ -26,7 +26,7 @@ class Transitions(NamedTuple):
     positions: np.ndarray | None = None  # for each transition, the steps before it in its episode
 
     @classmethod
-    def of(cls, data: Dataset, codec: Codec, spec: Spec) -> "Transitions":
+    def of(cls, data: Dataset, codec: Codec, spec: Spec) -> Transitions:
         if any(field.kind == "image" for field in codec.fields):
             raise OffrlError("Solvers take vectors and state numbers, not images; choose a deep method.")
         parts = data.store.parts

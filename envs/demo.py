@@ -11,7 +11,7 @@ from offrl.data.errors import unknown
 from offrl.envs.pool import EnvPool
 from offrl.envs.recording import dataset_of
 
-Controller = Callable[[np.ndarray, np.random.Generator], np.ndarray]
+type Controller = Callable[[np.ndarray, np.random.Generator], np.ndarray]
 
 
 def swing_up(observations: np.ndarray, rng: np.random.Generator, strength: Any = 0.2, noise: float = 1.2) -> np.ndarray:

@@ -10,22 +10,21 @@ import numpy as np
 from offrl.data.errors import OffrlError
 from offrl.data.gym_spaces import observation_parts
 
-EnvSource = str | Callable[[], gymnasium.Env]
+type EnvSource = str | Callable[[], gymnasium.Env]
 # Ends the episodes of an environment that has no time limit of its own.
 MAX_EPISODE_STEPS = 10_000
-GYMNAX_PREFIX = "gymnax/"
 
 
 def make_env(env: EnvSource) -> gymnasium.Env:
-    """A new environment from a Gymnasium id, a gymnax id after "gymnax/", or a factory."""
+    """A new environment from a Gymnasium id, a JAX library's id, or a factory."""
     if callable(env):
         return env()
     if not isinstance(env, str):
         raise OffrlError("Episodes run side by side, so give an id or a factory: env=lambda: gymnasium.make(...).")
-    if env.startswith(GYMNAX_PREFIX):
-        from offrl.envs.gymnax_env import gymnax_task
+    from offrl.envs.jax_libraries import jax_task  # reading a log needs no JAX
 
-        return gymnax_task(env.removeprefix(GYMNAX_PREFIX))()
+    if task := jax_task(env):
+        return task()
     try:
         return gymnasium.make(env)
     except gymnasium.error.DependencyNotInstalled as error:

@@ -22,7 +22,7 @@ class Episode(NamedTuple):
     terminals: np.ndarray
 
     @classmethod
-    def of(cls, steps: list[tuple[Any, ...]]) -> "Episode":
+    def of(cls, steps: list[tuple[Any, ...]]) -> Episode:
         outcomes, actions, *propensities = zip(*steps, strict=True)
         views = [*(outcome.before for outcome in outcomes), outcomes[-1].after]
         return cls(

@@ -189,7 +189,7 @@ def draw(cumulative: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 def _numbers(values: Any, name: str) -> np.ndarray:
     try:
         array = np.array(values, np.float64)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise OffrlError(f"{name} must be a rectangular array of numbers.") from None
     if not np.isfinite(array).all():
         raise OffrlError(f"{name} must be finite; mend the NaN or infinite entries.")

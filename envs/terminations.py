@@ -8,7 +8,7 @@ import numpy as np
 
 from offrl.data.errors import OffrlError
 
-Interval = tuple[float, float]
+type Interval = tuple[float, float]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -20,7 +20,7 @@ from offrl.runtime import rounds, sources
 PRODUCTS, SIDE, CHAINED, REPEATS = 8, 256, 25, 7
 
 
-def ceiling(run: "offrl.Run") -> float:
+def ceiling(run: offrl.Run) -> float:
     return product_rate(run.result["precision"]) / update_operations(run)
 
 
@@ -33,7 +33,7 @@ def product_rate(precision: str) -> float:
     return 2 * CHAINED * PRODUCTS * SIDE**3 / statistics.median(seconds)
 
 
-def update_operations(run: "offrl.Run") -> float:
+def update_operations(run: offrl.Run) -> float:
     """XLA's count for one update, without rollouts. It is NaN if no batch comes straight from the log."""
     assert run.data is not None
     algorithm, config, data = run.blueprint.algorithm, run.blueprint.config, run.data.take([0])

@@ -77,7 +77,7 @@ def get_config() -> ConfigDict:
     )
 
 
-def random_log(config: ConfigDict) -> "offrl.Dataset":
+def random_log(config: ConfigDict) -> offrl.Dataset:
     rng, rows = np.random.default_rng(0), config.rows
     return offrl.Dataset.from_arrays(
         observations=rng.standard_normal((rows, config.observation_size), np.float32),
@@ -120,7 +120,7 @@ def measure(algo: str, config: ConfigDict, launched: float) -> dict[str, float]:
     }
 
 
-def acting_seconds(policy: "offrl.Policy", observations: np.ndarray) -> float:
+def acting_seconds(policy: offrl.Policy, observations: np.ndarray) -> float:
     return statistics.median(timeit.repeat(lambda: policy.act(observations), number=1, repeat=5))
 
 

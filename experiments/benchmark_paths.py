@@ -31,7 +31,7 @@ LOG = "--dataset=log.parquet --columns=roles.toml"
 ESTIMATORS = "is wis pdis wpdis dr wdr magic fqe model mis dual_dice gen_dice best_dice"
 
 # From the name of a new file or folder to the call that may write it, and the command, which writes `out`.
-Timed = tuple[Callable[[str], Any], str]
+type Timed = tuple[Callable[[str], Any], str]
 
 
 def get_config() -> ConfigDict:
@@ -64,7 +64,7 @@ def write_inputs(folder: Path, rows: int, episode_steps: int) -> None:
         offrl.train("bc", offrl.collect("random", ENV, 2), 1, progress=False).policies[0].save("player")
 
 
-def log() -> "offrl.Dataset":
+def log() -> offrl.Dataset:
     return offrl.load("log.parquet", "roles.toml")
 
 
@@ -79,7 +79,7 @@ def paths(rows: int, steps: int) -> dict[str, Timed]:
             f"ope --policy=policy {LOG} --estimators={name} --dynamics=model --steps={steps}",
         )
 
-    def policy(name: str = "policy") -> "offrl.Policy":
+    def policy(name: str = "policy") -> offrl.Policy:
         return offrl.load_policy(name)
 
     episodes = max(1, rows // ENV_STEPS)

@@ -69,10 +69,10 @@ class Task:
             raise offrl.OffrlError(f"There is no {path}; set --data_dir to a folder that has D4RL's {self.source}.")
         return path
 
-    def load(self, data_dir: str | Path) -> "offrl.Dataset":
+    def load(self, data_dir: str | Path) -> offrl.Dataset:
         return offrl.load(self.locate(data_dir), reference_scores=self.references, **self.options)
 
-    def flags(self, data: "offrl.Dataset", env: str = "") -> list[str]:
+    def flags(self, data: offrl.Dataset, env: str = "") -> list[str]:
         """`env` is one that replaces the task's own."""
         found = {"other data": self.other_data, "other simulator": env or self.other_simulator}
         if self.steps is not None and abs(len(data) - self.steps) > 0.01 * self.steps:

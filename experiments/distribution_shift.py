@@ -49,7 +49,7 @@ def mixed_controller(observations: np.ndarray, rng: np.random.Generator) -> np.n
     return swing_up(observations, rng, strength=np.resize([-0.2, 0.0, 0.2], len(observations)), noise=1.0)
 
 
-def row(study: str, run: "offrl.Run", log: str, data: "offrl.Dataset", point: int = 0) -> dict[str, Any]:
+def row(study: str, run: offrl.Run, log: str, data: offrl.Dataset, point: int = 0) -> dict[str, Any]:
     seeds = len(run.scores[point].returns)
     last = run.result["diagnostics"][point * seeds : (point + 1) * seeds]
     swept = "".join(f" {value:g}" for value in run.members[point * seeds].settings.values())
@@ -68,7 +68,7 @@ def row(study: str, run: "offrl.Run", log: str, data: "offrl.Dataset", point: in
     }
 
 
-def plot(rows: Rows, curves: dict[str, "offrl.Run"]) -> Figure:
+def plot(rows: Rows, curves: dict[str, offrl.Run]) -> Figure:
     titles = ["what the critics believe", "what the policy earns", "families", "strength", "stitching"]
     figure, (believed, earned, *bars) = figures.grid(titles)
     for label, run in curves.items():
@@ -85,7 +85,7 @@ def plot(rows: Rows, curves: dict[str, "offrl.Run"]) -> Figure:
 
 
 def run(config: ConfigDict, workdir: Path | None) -> Rows:
-    def log(path: str, controller: Any, episodes: int) -> "offrl.Dataset":
+    def log(path: str, controller: Any, episodes: int) -> offrl.Dataset:
         return offrl.load(path) if path else controller_log(config.env, controller, episodes, controller.__name__)
 
     narrow = log(config.dataset, narrow_controller, max(config.log_episodes))
@@ -95,7 +95,7 @@ def run(config: ConfigDict, workdir: Path | None) -> Rows:
     rows: Rows = []
     curves = {}
 
-    def fit(study: str, algo: str, log: str, **more: Any) -> "offrl.Run":
+    def fit(study: str, algo: str, log: str, **more: Any) -> offrl.Run:
         options = {"seeds": config.seeds, "env": config.env, "episodes": config.episodes, **shrunk(config, algo)}
         run = train(f"{algo}-{log.replace(' ', '-')}", workdir, algo, logs[log], config.steps, **options, **more)
         rows.extend(row(study, run, log, logs[log], point) for point in range(len(run.scores)))

@@ -19,7 +19,7 @@ def grid(titles: Sequence[str]) -> tuple[Figure, list[Axes]]:
     return figure, [figure.add_subplot(rows, columns, n, title=title) for n, title in enumerate(titles, start=1)]
 
 
-def curve(axes: Axes, run: "offrl.Run", metric: str, label: str | None, after: int = 0, **style: str) -> None:
+def curve(axes: Axes, run: offrl.Run, metric: str, label: str | None, after: int = 0, **style: str) -> None:
     """The mean over seeds and their range, starting `after` so many updates."""
     summary = run.history.dropna(subset=metric).groupby("step")[metric].agg(["mean", "min", "max"])
     steps = summary.index + after

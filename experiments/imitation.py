@@ -26,7 +26,7 @@ from offrl.envs.tabular import TabularMDP
 from offrl.envs.tasks import MOVES
 from offrl.experiments.launch import Rows, launch, train
 
-Row = dict[str, Any]
+type Row = dict[str, Any]
 SMALL = {"hidden_sizes": (64, 64), "learning_rate": 3e-3, "batch_size": 128}
 DAGGER_ROUNDS, GRID_SIDE = 10, 7
 
@@ -56,11 +56,11 @@ class Study:
     workdir: Path | None
     figure: Figure
 
-    def fit(self, label: str, algo: str, data: Any, steps: int, **options: Any) -> "offrl.Run":
+    def fit(self, label: str, algo: str, data: Any, steps: int, **options: Any) -> offrl.Run:
         options = {"seeds": self.config.seeds, "episodes": self.config.episodes, "eval_every": steps} | options
         return train(f"{self.name}/{label}", self.workdir, algo, data, steps, **options)
 
-    def aggregate(self, label: str, env: Any, expert: Any, labels: int) -> "offrl.Run":
+    def aggregate(self, label: str, env: Any, expert: Any, labels: int) -> offrl.Run:
         """DAgger, with this many questions in all."""
         updates = -(-self.config.cloning_steps // DAGGER_ROUNDS)
         settings = SMALL | {"envs": 1, "round_steps": -(-labels // DAGGER_ROUNDS), "updates_per_round": updates}

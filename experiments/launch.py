@@ -15,7 +15,7 @@ from offrl.commands.shared import table
 from offrl.data.errors import unknown
 from offrl.devices import use_cpu_cores
 
-Rows = list[dict[str, Any]]
+type Rows = list[dict[str, Any]]
 
 
 def launch(experiment: Callable[[ConfigDict, Path | None], Rows], defaults: ConfigDict) -> None:
@@ -54,7 +54,7 @@ def launch(experiment: Callable[[ConfigDict, Path | None], Rows], defaults: Conf
         app.run(main, sys.argv, flags_parser=parse)
 
 
-def train(name: str, workdir: Path | None, *arguments: Any, using: Any = None, **options: Any) -> "offrl.Run":
+def train(name: str, workdir: Path | None, *arguments: Any, using: Any = None, **options: Any) -> offrl.Run:
     """`offrl.train`, or `using`, in the workdir's `runs/<name>`. Ctrl-C ends the experiment, not just this run."""
     print(f"Run {name}", file=sys.stderr)
     run = (using or offrl.train)(*arguments, workdir=workdir and workdir / "runs" / name, **options)
@@ -73,7 +73,7 @@ def shrunk(config: ConfigDict, algo: str) -> dict[str, Any]:
     return {"config": sizes(config), "preset": "short" if config.width and algo == "iql" else None}
 
 
-def scored(run: "offrl.Run", point: int = 0) -> dict[str, Any]:
+def scored(run: offrl.Run, point: int = 0) -> dict[str, Any]:
     """A table's columns for one point of a run's sweep."""
     score = run.scores[point]
     return {"return": score.mean, "seeds": [round(value, 1) for value in score.returns]}

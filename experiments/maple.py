@@ -83,16 +83,16 @@ class Bench:
     """One log, with the models and the runs that were made from it."""
 
     name: str
-    data: "offrl.Dataset"
+    data: offrl.Dataset
     env: Any
     config: ConfigDict
     workdir: Path | None
     worlds: np.ndarray | None = None
-    models: dict[str, "offrl.Dynamics"] = dataclasses.field(default_factory=dict)
-    runs: dict[str, "offrl.Run"] = dataclasses.field(default_factory=dict)
+    models: dict[str, offrl.Dynamics] = dataclasses.field(default_factory=dict)
+    runs: dict[str, offrl.Run] = dataclasses.field(default_factory=dict)
 
     @classmethod
-    def open(cls, name: str, config: ConfigDict, workdir: Path | None) -> "Bench":
+    def open(cls, name: str, config: ConfigDict, workdir: Path | None) -> Bench:
         if name in D4RL:
             return cls(name, TASKS[name].load(config.data_dir), TASKS[name].env, config, workdir)
         source, _, env = name.partition("@")
@@ -101,7 +101,7 @@ class Bench:
             raise offrl.OffrlError(f"{source} names no environment to score in; write it as {source}@ENV.")
         return cls(source, data, env or data.env, config, workdir)
 
-    def model(self, settings: dict[str, Any]) -> "offrl.Dynamics":
+    def model(self, settings: dict[str, Any]) -> offrl.Dynamics:
         own = {name: value for name, value in settings.items() if name.startswith("model_")}
         if (name := self._name_of(own)) not in self.models:
             folder = self.workdir and self.workdir / "models" / name
@@ -124,7 +124,7 @@ class Bench:
         asked = {name: value for name, value in _given(self.config).items() if hasattr(algorithm.Config, name)}
         return settings_of(registry.make_config(algorithm, preset, tuned | asked | variant.settings, self.config.steps))
 
-    def run(self, variant: Variant) -> "offrl.Run":
+    def run(self, variant: Variant) -> offrl.Run:
         config, settings = self.config, self.settings(variant)
         if (name := f"{variant.algo}-{self._name_of(settings)}") not in self.runs:
             options = {"seeds": config.seeds, "env": self.env, "episodes": config.episodes, "eval_every": config.steps}
@@ -151,7 +151,7 @@ NO_CONTEXT = Variant("ablations", "no context", "maple", {"context_size": 0})
 def _given(config: ConfigDict) -> dict[str, Any]:
     try:
         given = dict(json.loads(config.settings))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise offrl.OffrlError("settings must be a JSON object, like '{\"batch_size\": 64}'.") from None
     known = {name for algo in ("maple", *config.algos.split(",")) for name in _setting_names(algo)}
     for name in given.keys() - known:
@@ -175,7 +175,7 @@ def variants(bench: Bench) -> Iterator[Variant]:
         yield Variant("members", str(count), "maple", {"model_members": count}, "maple_200" if count >= 200 else None)
 
 
-def contexts(policy: "offrl.Policy", episodes: Batch) -> np.ndarray:
+def contexts(policy: offrl.Policy, episodes: Batch) -> np.ndarray:
     """z at each step of episodes of shape (batch, time)."""
     return np.asarray(maple.along(policy.params, episodes)[1][..., : policy.config.context_size])
 
@@ -200,7 +200,7 @@ def context_paths(bench: Bench) -> Figure:
     return figure
 
 
-def probe_accuracies(policy: "offrl.Policy") -> np.ndarray:
+def probe_accuracies(policy: offrl.Policy) -> np.ndarray:
     """After each number of steps in the real task: how often a linear probe reads the sign from z, in new episodes."""
 
     def played(sign: int) -> np.ndarray:

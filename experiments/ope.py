@@ -57,7 +57,7 @@ def make_task(config: ConfigDict, name: str) -> Any:
     return made[name]
 
 
-def measures(found: list[list["offrl.Estimate"]], truth: np.ndarray) -> dict[str, Any]:
+def measures(found: list[list[offrl.Estimate]], truth: np.ndarray) -> dict[str, Any]:
     """Of one estimator's estimates, by log and candidate. A value that is not finite ranks last."""
     values, lows, highs = np.array([[(e.value, e.low, e.high) for e in own] for own in found]).transpose(2, 0, 1)
     answered, known = np.isfinite(lows), np.isfinite(values)

@@ -18,7 +18,7 @@ from offrl.envs.pool import EnvPool
 from offrl.envs.recording import dataset_of
 from offrl.envs.tabular import draw
 
-Function = Callable[[np.ndarray], np.ndarray]
+type Function = Callable[[np.ndarray], np.ndarray]
 MAX_TORQUE = 2.0
 
 

@@ -16,14 +16,14 @@ import offrl
 from offrl.experiments import figures
 from offrl.experiments.launch import Rows, launch, scored, train
 
-Variant = tuple[str, str, str, "offrl.Dataset", dict[str, Any]]  # study, label, algorithm, log, settings
+type Variant = tuple[str, str, str, offrl.Dataset, dict[str, Any]]  # study, label, algorithm, log, settings
 LOGGING_EPSILON = 0.05
 
 
 def get_config() -> ConfigDict:
     return ConfigDict(
         {
-            "envs": "CartPole-v1,gymnax/Breakout-MinAtar",
+            "envs": "CartPole-v1,pgx/minatar-breakout",
             "ablate": "CartPole-v1",
             "algos": "dqn,c51,qr_dqn,ensemble_dqn,rem",
             "seeds": 3,
@@ -39,12 +39,12 @@ def get_config() -> ConfigDict:
     )
 
 
-def first_steps(data: "offrl.Dataset", order: np.ndarray, steps: float) -> "offrl.Dataset":
+def first_steps(data: offrl.Dataset, order: np.ndarray, steps: float) -> offrl.Dataset:
     """The first episodes in this order that hold `steps` steps."""
     return data.take(order[: np.searchsorted(data.episode_lengths[order].cumsum(), steps) + 1])
 
 
-def ablations(config: ConfigDict, env: str, online: "offrl.Run") -> Iterator[Variant]:
+def ablations(config: ConfigDict, env: str, online: offrl.Run) -> Iterator[Variant]:
     replay = online.replays[0]
     in_time, shuffled = np.arange(replay.episodes), np.random.default_rng(0).permutation(replay.episodes)
     for share in config.shares:
@@ -64,12 +64,12 @@ def ablations(config: ConfigDict, env: str, online: "offrl.Run") -> Iterator[Var
 
 
 def on_env(config: ConfigDict, env: str, workdir: Path | None) -> Iterator[dict[str, Any]]:
-    def fit(name: str, algo: str, data: Any, steps: int, settings: dict[str, Any], seeds: int) -> "offrl.Run":
-        preset, sizes = ("minatar", {}) if env.endswith("MinAtar") else (None, {"hidden_sizes": config.hidden_sizes})
+    def fit(name: str, algo: str, data: Any, steps: int, settings: dict[str, Any], seeds: int) -> offrl.Run:
+        preset, sizes = ("minatar", {}) if "minatar" in env.lower() else (None, {"hidden_sizes": config.hidden_sizes})
         options = {"seeds": seeds, "env": env, "episodes": config.episodes, "eval_every": steps, "preset": preset}
         return train(f"{env}/{name}", workdir, algo, data, steps, config=sizes | settings, **options)
 
-    def row(study: str, label: str, run: "offrl.Run", data: "offrl.Dataset") -> dict[str, Any]:
+    def row(study: str, label: str, run: offrl.Run, data: offrl.Dataset) -> dict[str, Any]:
         log = {"log_steps": data.steps, "log_return": float(data.returns.mean())}
         return {"env": env, "study": study, "run": label, **log, **scored(run)}
 

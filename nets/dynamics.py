@@ -26,7 +26,7 @@ class GaussianModel(nn.Module):
         return mean, floor + nn.softplus(ceiling - nn.softplus(ceiling - log_variance) - floor)
 
     @classmethod
-    def fitting(cls, params: Any) -> "GaussianModel":
+    def fitting(cls, params: Any) -> GaussianModel:
         """The module that these parameters, stacked or not, belong to."""
         widths = [params["mlp"][f"layer_{depth}"]["bias"].shape[-1] for depth in range(len(params.get("mlp", ())))]
         return cls(tuple(widths), params["floor"].shape[-1])

@@ -42,7 +42,7 @@ class Dense(nn.Module):
         kernel = self.param("kernel", self.kernel_init, (ends[-1], self.features))
         bias = self.param("bias", self.bias_init, (self.features,))
         kernels = jnp.split(kernel, ends[:-1]) if ends[:-1] else [kernel]
-        return sum(map(self._product, parts, kernels), bias)
+        return sum(map(self._product, parts, kernels, strict=True), bias)
 
     def _product(self, inputs: Array, kernel: Array) -> Array:
         lowered = min(kernel.shape) >= MIN_BFLOAT16_WIDTH and resolved(self.precision) == "bfloat16"

@@ -14,7 +14,7 @@ class Network(struct.PyTreeNode):
     params: Any
 
     @classmethod
-    def create(cls, module: nn.Module, key: Array, *example_inputs: Any) -> "Network":
+    def create(cls, module: nn.Module, key: Array, *example_inputs: Any) -> Network:
         return cls(module, module.init(key, *example_inputs)["params"])
 
     def __call__(self, *inputs: Any, key: Array | None = None) -> Any:

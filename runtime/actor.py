@@ -86,7 +86,7 @@ def actor_factory(blueprint: Blueprint, settings: list[dict[str, Any]]) -> Calla
 
     def actors(states: list[Any]) -> list[Actor]:
         if blueprint.algorithm.solve:
-            return list(map(Actor, blueprints, states))
+            return list(map(Actor, blueprints, states, strict=True))
         leaves = [jax.tree.leaves(blueprint.algorithm.acting_params(state)) for state in states]
         return [Actor(each, jax.tree.unflatten(structure, own)) for each, own in zip(blueprints, leaves, strict=True)]
 

@@ -33,10 +33,10 @@ class Blueprint:
     codec: Codec
     trained_on: tuple[Fingerprint, ...] = ()
 
-    def with_settings(self, settings: Mapping[str, Any]) -> "Blueprint":
+    def with_settings(self, settings: Mapping[str, Any]) -> Blueprint:
         return dataclasses.replace(self, config=with_settings(self.config, settings))
 
-    def with_changes(self, settings: Mapping[str, Any]) -> "Blueprint":
+    def with_changes(self, settings: Mapping[str, Any]) -> Blueprint:
         """`with_settings` after training: it refuses those that the trained arrays or the codec depend on."""
         changed = self.with_settings(settings)
         for name in (name for name in settings if getattr(changed.config, name) != getattr(self.config, name)):
@@ -44,7 +44,7 @@ class Blueprint:
                 raise OffrlError(f"{name} shaped what was learned, so it cannot change now; train again with it.")
         return changed
 
-    def also_trained_on(self, logs: Sequence[Dataset]) -> "Blueprint":
+    def also_trained_on(self, logs: Sequence[Dataset]) -> Blueprint:
         fingerprints = (*self.trained_on, *(Fingerprint.of(log, self.codec) for log in logs))
         return dataclasses.replace(self, trained_on=tuple(dict.fromkeys(fingerprints)))
 
@@ -66,7 +66,7 @@ class Blueprint:
     def state_shapes(self) -> Any:
         return jax.eval_shape(lambda: self.algorithm.init(jax.random.key(0), self.spec, self.config))
 
-    def for_acting(self) -> tuple["Blueprint", Any]:
+    def for_acting(self) -> tuple[Blueprint, Any]:
         """This blueprint in float32, and the shapes of its acting parameters. Those of a solver depend on its data."""
         if self.algorithm.solve:
             return self, None
@@ -84,7 +84,7 @@ class Blueprint:
         }
 
     @classmethod
-    def from_json(cls, saved: Mapping[str, Any], algo: Any = None) -> "Blueprint":
+    def from_json(cls, saved: Mapping[str, Any], algo: Any = None) -> Blueprint:
         """A file can name only built-in algorithms. Any other must be handed in as `algo`."""
         name, codec = saved["algorithm"], Codec.from_json(saved["codec"])
         if algo is None and not (saved["builtin"] and name in registry.names()):

@@ -13,10 +13,8 @@ FOR_ROUNDS: dict[str, dict[str, Any]] = {
     # Small networks leave a GPU waiting on one kernel after another, unless independent ones may overlap.
     "gpu": {"xla_gpu_command_buffer_scheduling_mode": "CONCURRENT"},
 }
-# These halve the time to compile, and the code runs a few percent slower.
-FOR_RARE_CALLS: dict[str, dict[str, Any]] = {
-    "cpu": {"xla_backend_optimization_level": 1, "xla_cpu_use_fusion_emitters": False}
-}
+# Quicker to compile, and the code runs a few percent slower.
+FOR_RARE_CALLS: dict[str, dict[str, Any]] = {"cpu": {"xla_backend_optimization_level": 1}}
 
 
 def known(options: dict[str, dict[str, Any]], platform: str) -> dict[str, Any]:

@@ -31,7 +31,7 @@ from offrl.runtime.fit import as_seen_by
 from offrl.runtime.progress import Progress
 from offrl.runtime.source_hash import function_hash
 
-Termination = Bounds | Callable[[Any], Any] | None
+type Termination = Bounds | Callable[[Any], Any] | None
 KIND = "model"
 REQUIRED = {"config", "codec", "report", "ends_by_function"}
 

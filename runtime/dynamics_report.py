@@ -50,7 +50,7 @@ class Report:
             ]
         )
 
-    def plot(self) -> "Figure":
+    def plot(self) -> Figure:
         from matplotlib.figure import Figure
 
         figure, steps = Figure(figsize=(8, 3), layout="constrained"), np.arange(len(self.errors)) + 1

@@ -16,7 +16,7 @@ from offrl.runtime.journal import Journal
 from offrl.runtime.policy import Policy, load_policy
 from offrl.runtime.rollouts import Driver
 
-Expert = Policy | Callable[[Any], Any]
+type Expert = Policy | Callable[[Any], Any]
 
 
 def as_expert(expert: Any) -> Expert:

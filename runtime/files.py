@@ -34,9 +34,9 @@ def read_versioned(path: Path, what: str, newest: int) -> dict[str, Any]:
     try:
         saved: dict[str, Any] = json.loads(path.read_bytes())
         too_new = saved["format"] > newest
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         raise OffrlError(f"{path.parent} is not a saved {what}: it has no {path.name}; check the path.") from None
-    except (ValueError, KeyError, TypeError):
+    except ValueError, KeyError, TypeError:
         raise OffrlError(f"{path} is damaged, or not that of an offrl {what}; restore it or check the path.") from None
     if too_new:
         raise OffrlError(f"{path.parent} has format {saved['format']}, newer than this release's; upgrade offrl.")

@@ -61,7 +61,7 @@ class Fingerprint:
     hashes: str = dataclasses.field(repr=False)  # in base 64
 
     @classmethod
-    def of(cls, data: Dataset, codec: Codec) -> "Fingerprint":
+    def of(cls, data: Dataset, codec: Codec) -> Fingerprint:
         (runs, first_steps), doublings = _hash_episodes(data, codec), 0
         while True:
             distinct, counts = np.unique(runs, return_counts=True)

@@ -26,7 +26,7 @@ class Journal:
             self._answers = {(entry["query"], json.dumps(entry["observation"])): entry["action"] for entry in entries}
         except OffrlError:
             raise
-        except (ValueError, KeyError, TypeError):
+        except ValueError, KeyError, TypeError:
             raise OffrlError(f"A line of {path} is damaged; mend or delete that line.") from None
         self._file = path.open("ab", buffering=0)
         self._file.truncate(len(whole))

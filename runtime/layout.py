@@ -28,7 +28,7 @@ class Layout:
     split_batch: bool = False  # every device holds every member
 
     @classmethod
-    def of(cls, members: int, devices: Sequence[Any] | None = None, split_batch: bool = False) -> "Layout":
+    def of(cls, members: int, devices: Sequence[Any] | None = None, split_batch: bool = False) -> Layout:
         """By default on this process's own devices."""
         devices = devices or jax.local_devices()
         per_device = members if split_batch else math.ceil(members / len(devices))

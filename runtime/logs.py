@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 from offrl.data.errors import OffrlError
 
-Row = dict[str, Any]
+type Row = dict[str, Any]
 LABELS = ("step", "member", "seed")
 
 

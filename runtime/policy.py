@@ -116,11 +116,11 @@ class Policy:
         if seed is not None:
             self._rng = np.random.default_rng(seed)
 
-    def with_mode(self, mode: str, epsilon: float = 0.0) -> "Policy":
+    def with_mode(self, mode: str, epsilon: float = 0.0) -> Policy:
         """The same parameters acting "greedy", by "sample", or greedily but at random with chance "epsilon"."""
         return Policy(self.actor, mode, epsilon)
 
-    def with_settings(self, **settings: Any) -> "Policy":
+    def with_settings(self, **settings: Any) -> Policy:
         """The same parameters under other settings that acting reads, such as `target_return` or `candidates`."""
         blueprint, shapes = self.actor.blueprint.with_changes(settings).for_acting()
         blueprint.warn()

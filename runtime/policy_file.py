@@ -52,7 +52,7 @@ def read(
         with _arrays_path(folder, description["arrays"]).open("rb") as file:
             arrays = dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
         whole = description.keys() >= required and trees.digest(arrays) == description["arrays"]
-    except (FileNotFoundError, EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile):
+    except FileNotFoundError, EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile:
         whole = False
     if not whole:
         raise OffrlError(f"The {what} in {folder} is incomplete or damaged; copy the whole folder again.")

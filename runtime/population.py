@@ -39,7 +39,7 @@ class Population:
         self._configs, self._seeds = self._layout.place(configs), self._layout.place(seeds)
 
         init = rounds.compile_init(blueprint.algorithm, job.source_hash, blueprint.spec)
-        states = job.start.states if job.start else list(map(init, seeds, configs))
+        states = job.start.states if job.start else list(map(init, seeds, configs, strict=True))
         self._actors = actor_factory(blueprint, [member.settings for member in job.members])
         self._stopping = Stopping(job.sampling.patience, states) if job.sampling.patience else None
         self._simulation: Simulation | None = None

@@ -72,7 +72,7 @@ class Run:
         return [Score.of(point["returns"], references) for point in self.result.get("scores", ())]
 
     @functools.cached_property
-    def history(self) -> "pd.DataFrame":
+    def history(self) -> pd.DataFrame:
         """A row per member and logged step, with the mean metrics of the round that ended there."""
         import pandas as pd
 
@@ -88,7 +88,7 @@ class Run:
         """The reward that each member of an inverse RL or adversarial run has learned."""
         return rewards_of(self.blueprint, self.members, self.states)
 
-    def plot(self, *metrics: str) -> "Figure":
+    def plot(self, *metrics: str) -> Figure:
         """Learning curves: the mean over seeds, and their range. By default, of every metric."""
         from offrl.runtime.plots import learning_curves
 

@@ -18,7 +18,7 @@ class Score:
     normalized: float | None  # 0 for the declared random return, 100 for the expert's
 
     @classmethod
-    def of(cls, returns: Sequence[float], references: tuple[float, float] | None = None) -> "Score":
+    def of(cls, returns: Sequence[float], references: tuple[float, float] | None = None) -> Score:
         from scipy.special import stdtrit
 
         mean, count = float(np.mean(returns)), len(returns)

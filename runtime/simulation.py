@@ -12,9 +12,9 @@ from offrl.data import Batch
 from offrl.data.actions import DiscreteActions
 from offrl.data.codec import Codec
 from offrl.data.sampling import Collection
-from offrl.envs.gymnax_env import gymnax_task
 from offrl.envs.jax_env import JaxEnv
-from offrl.envs.pool import GYMNAX_PREFIX, MAX_EPISODE_STEPS, EnvSource
+from offrl.envs.jax_libraries import jax_task
+from offrl.envs.pool import MAX_EPISODE_STEPS, EnvSource
 from offrl.runtime import actor
 from offrl.runtime.collector import PROBABILITY
 
@@ -36,10 +36,10 @@ class Simulation:
     collection: Collection
 
     @classmethod
-    def of(cls, env: EnvSource | None, algorithm: Algorithm, collection: Collection) -> "Simulation | None":
+    def of(cls, env: EnvSource | None, algorithm: Algorithm, collection: Collection) -> Simulation | None:
         """None where the environment has to be stepped on the host."""
-        if isinstance(env, str) and env.startswith(GYMNAX_PREFIX):
-            env = gymnax_task(env.removeprefix(GYMNAX_PREFIX))
+        if isinstance(env, str):
+            env = jax_task(env)
         return cls(env, algorithm, collection) if collection.compiled and isinstance(env, JaxEnv) else None
 
     def start(self, key: Array, memory: actor.Memory) -> Lanes:

@@ -4,7 +4,7 @@ A loss takes the network that it trains, and returns a scalar with its metrics. 
 """
 
 from collections.abc import Callable
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import jax.numpy as jnp
 from flax import struct
@@ -17,8 +17,7 @@ from offrl.algos.interface import Metrics
 from offrl.algos.optim import Adam, cosine_decay, polyak
 from offrl.data import Batch, Spec
 
-Loss = Callable[[nets.Network], tuple[Array, Metrics]]
-S = TypeVar("S", bound="State")
+type Loss = Callable[[nets.Network], tuple[Array, Metrics]]
 
 # Most papers train a million steps at this rate, on raw observations and rewards. Their presets start from here.
 PAPER = {
@@ -72,7 +71,7 @@ def actor_rate(step: Array, config: Config) -> Array | float:
     return config.actor_learning_rate * (cosine_decay(step, config.total_steps) if config.actor_decay else 1)
 
 
-def step(state: S, actor_loss: Loss, critic_loss: Loss, config: Config) -> tuple[S, Metrics]:
+def step[S: State](state: S, actor_loss: Loss, critic_loss: Loss, config: Config) -> tuple[S, Metrics]:
     """Descends both losses from the same state, so that they can run side by side, then moves the targets."""
     actor, actor_metrics = state.actor.minimise(actor_loss, actor_rate(state.step, config))
     critics, critic_metrics = state.critics.minimise(critic_loss, config.critic_learning_rate)

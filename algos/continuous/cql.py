@@ -11,7 +11,6 @@ gap is larger by log N and its thresholds include w; the antmaze preset converts
 """
 
 import math
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -27,7 +26,6 @@ from offrl.algos.optim import Adam
 from offrl.data import Batch, Spec
 
 MAX_LOG_MULTIPLIER = math.log(1e6)
-S = TypeVar("S", bound="State")
 
 
 @struct.dataclass
@@ -107,7 +105,9 @@ def multiplier_loss(log_multiplier: Array, gap: Array, config: Config) -> Array:
 
 
 @jax.jit
-def update(state: S, batch: Batch, key: Array, config: Config, floors: Array | None = None) -> tuple[S, Metrics]:
+def update[S: State](
+    state: S, batch: Batch, key: Array, config: Config, floors: Array | None = None
+) -> tuple[S, Metrics]:
     actor_key, critic_key = jax.random.split(key)
     moved, metrics = sac.step(
         state,

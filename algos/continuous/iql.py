@@ -27,7 +27,7 @@ from offrl.algos.optim import Adam
 from offrl.data import Batch, Spec
 
 # From the actor and the logged actions' advantages to its loss.
-Extraction = Callable[[nets.Network, Array], tuple[Array, Metrics]]
+type Extraction = Callable[[nets.Network, Array], tuple[Array, Metrics]]
 
 
 @struct.dataclass

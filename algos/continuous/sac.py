@@ -12,7 +12,7 @@ For discrete actions the expectations are exact (Christodoulou, 2019).
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import distrax
 import jax
@@ -31,8 +31,7 @@ from offrl.data import Batch, Spec
 from offrl.data.batch import Observations
 from offrl.data.sampling import Sampling
 
-Pessimism = Callable[[Array], Array]  # from each member's values to the one that is trusted
-S = TypeVar("S", bound="State")
+type Pessimism = Callable[[Array], Array]  # from each member's values to the one that is trusted
 
 
 @struct.dataclass
@@ -106,7 +105,7 @@ def critic_loss(
     return actor_critic.td_loss(q_values, batch, next_values(state, batch, key, pessimism), config)
 
 
-def step(state: S, actor_loss: Loss, critic_loss: Loss, config: Config) -> tuple[S, Metrics]:
+def step[S: State](state: S, actor_loss: Loss, critic_loss: Loss, config: Config) -> tuple[S, Metrics]:
     """`actor_critic.step`, and a step on α by the `entropy_metrics` that `actor_loss` reports."""
     state, metrics = actor_critic.step(state, actor_loss, critic_loss, config)
     gradient = jax.grad(losses.temperature_loss)(state.log_alpha.params, -metrics.pop("entropy_excess"), 0.0)
@@ -114,7 +113,9 @@ def step(state: S, actor_loss: Loss, critic_loss: Loss, config: Config) -> tuple
     return state.replace(log_alpha=log_alpha), metrics | {"alpha": jnp.exp(log_alpha.params)}
 
 
-def update_with(pessimism: Pessimism, state: S, batch: Batch, key: Array, config: Config) -> tuple[S, Metrics]:
+def update_with[S: State](
+    pessimism: Pessimism, state: S, batch: Batch, key: Array, config: Config
+) -> tuple[S, Metrics]:
     actor_key, critic_key = jax.random.split(key)
     return step(
         state,

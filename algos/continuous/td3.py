@@ -26,7 +26,7 @@ from offrl.algos.optim import polyak
 from offrl.data import Batch, Spec
 from offrl.data.sampling import Sampling
 
-ActorLoss = Callable[[nets.Network, nets.Network], Array]  # of the actor, under these critics
+type ActorLoss = Callable[[nets.Network, nets.Network], Array]  # of the actor, under these critics
 
 
 @struct.dataclass

@@ -24,7 +24,7 @@ from offrl.algos.optim import Adam, cosine_decay
 from offrl.data.batch import Batch, Observations
 from offrl.data.sampling import Sampling
 
-QFunction = Callable[[Observations], Array]
+type QFunction = Callable[[Observations], Array]
 OPERATORS = ("bellman", "consistent", "advantage", "persistent")
 
 # Agarwal, Schuurmans and Norouzi (2020), for logs whose rewards are already clipped.

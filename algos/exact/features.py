@@ -22,7 +22,7 @@ from offrl.data.errors import OffrlError
 from offrl.data.transitions import Transitions
 
 # Maps observations (n, size) to state features (n, k), of which each action gets a copy, or to (n, actions, k).
-Basis = Callable[[Any], Any]
+type Basis = Callable[[Any], Any]
 KINDS = ("auto", "one_hot", "polynomial", "radial", "observations")
 MAX_FEATURES = 5000  # over all actions; the solvers' matrices are this size squared
 MAX_CLUSTERED = 5000  # observations that place the radial centres
@@ -81,7 +81,7 @@ def checked_table(table: Any, actions: int, states: int | None = None) -> np.nda
     """A user's φ[state, action, k] as an array."""
     try:
         array = np.array(table, np.float64)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         array = np.zeros(0)
     if array.shape[:-1] != (states or len(array), actions) or not array.size or not np.isfinite(array).all():
         raise OffrlError(f"A feature table must be finite numbers of shape ({states or 'states'}, {actions}, k).")

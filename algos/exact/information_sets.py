@@ -17,7 +17,7 @@ from offrl.algos.exact.features import FeatureConfig
 from offrl.algos.exact.model import Model
 from offrl.data.errors import OffrlError
 
-Cells = tuple[int, ...]
+type Cells = tuple[int, ...]
 MAX_CELLS = 5000
 MIN_MARGIN = 1e-6  # a thinner cell would not survive acting in float32
 
@@ -34,7 +34,7 @@ class Table(NamedTuple):
     values: np.ndarray
 
     @classmethod
-    def constant(cls, value: float) -> "Table":
+    def constant(cls, value: float) -> Table:
         return cls((0,), np.array([value]))
 
 

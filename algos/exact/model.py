@@ -22,14 +22,14 @@ class Model(NamedTuple):
     discount: float
 
     @classmethod
-    def of_mdp(cls, mdp: TabularMDP) -> "Model":
+    def of_mdp(cls, mdp: TabularMDP) -> Model:
         """Every pair counts once."""
         transitions = sparse.csr_array(mdp.transitions.reshape(-1, mdp.states))
         masks = np.ones(mdp.rewards.shape, bool)
         return cls(masks * 1.0, mdp.rewards, transitions, np.arange(mdp.states), masks, mdp.initial, mdp.discount)
 
     @classmethod
-    def of_log(cls, data: Transitions, discount: float) -> "Model":
+    def of_log(cls, data: Transitions, discount: float) -> Model:
         shape, pairs = (len(data.observations), data.spec.action_size), pairs_of(data)
         counts = np.bincount(pairs, minlength=shape[0] * shape[1])
         steps = data.spec.horizon if discount == 1 else 1 / (1 - discount)

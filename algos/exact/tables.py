@@ -13,7 +13,7 @@ from offrl.algos.interface import Inputs
 from offrl.data.errors import OffrlError
 from offrl.data.transitions import Transitions
 
-Params = dict[str, Any]
+type Params = dict[str, Any]
 # A compiled scaler may round an observation's last bits differently from the one that filled the table.
 ROUNDING = 4e-7
 

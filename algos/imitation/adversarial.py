@@ -76,8 +76,8 @@ class State(struct.PyTreeNode):
     metrics: Metrics  # of the discriminator's latest updates
 
 
-Reward = Callable[[Judge, Observations, Array, Any], Array]
-Baseline = Callable[[nets.Network, Batch], Array]  # of the actor; it is taken off the score to give the logit
+type Reward = Callable[[Judge, Observations, Array, Any], Array]
+type Baseline = Callable[[nets.Network, Batch], Array]  # of the actor; it is taken off the score to give the logit
 
 
 def sampling(config: Config) -> Sampling:

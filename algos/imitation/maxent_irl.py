@@ -128,7 +128,7 @@ def state_features(observations: np.ndarray, config: Config) -> np.ndarray:
         return np.eye(len(observations))
     try:
         table = np.array(config.feature_table, np.float64)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         table = np.zeros(0)
     if table.ndim != 2 or not np.isfinite(table).all() or observations.shape[1] != 1:
         raise OffrlError(

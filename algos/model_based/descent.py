@@ -37,7 +37,7 @@ class Rows(NamedTuple):
     count: Any
 
     @classmethod
-    def where(cls, chosen: np.ndarray) -> "Rows":
+    def where(cls, chosen: np.ndarray) -> Rows:
         return cls(np.argsort(~chosen, kind="stable").astype(np.int32), np.int32(chosen.sum()))
 
     def draw(self, key: Array, size: int) -> Array:

@@ -139,7 +139,7 @@ def _with_statistics(
     input_mean, input_scale, _ = scalers.moments(np.asarray(model.inputs(steps.observations, steps.actions)))
     changes, rewards = steps.next_observations - steps.observations, np.asarray(steps.rewards)[:, None]
     moments = scalers.moments(rewards[usable]), scalers.moments(changes[known] if known.any() else changes)
-    mean, scale, constant = map(np.append, *moments)
+    mean, scale, constant = map(np.append, *moments, strict=True)
     outcomes = np.hstack([np.tile(rewards, (2, 1)), np.vstack([steps.observations, steps.next_observations])])
     model = model._replace(
         input_mean=jnp.asarray(input_mean),

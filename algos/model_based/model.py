@@ -141,10 +141,10 @@ class Model(NamedTuple):
         chances, masks = self.flags(observations, actions, outcomes[:, 1:])
         return Step(outcomes[:, 0], outcomes[:, 1:], jax.random.bernoulli(end_key, chances), masks, uncertainties)
 
-    def in_units(self, observations: Affine, actions: Affine, rewards: Affine) -> "Model":
+    def in_units(self, observations: Affine, actions: Affine, rewards: Affine) -> Model:
         """The same model for a learner whose values are these functions of this one's."""
-        inputs = Affine(*map(jnp.append, observations, actions))
-        outcomes = Affine(*map(jnp.append, rewards, observations))
+        inputs = Affine(*map(jnp.append, observations, actions, strict=True))
+        outcomes = Affine(*map(jnp.append, rewards, observations, strict=True))
         return self._replace(
             input_mean=inputs(self.input_mean),
             input_scale=inputs.gain * self.input_scale,

@@ -10,7 +10,7 @@ where episodes end unless it is given a rule, and a rollout that leaves the allo
 """
 
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 from jax import Array
@@ -22,8 +22,6 @@ from offrl.algos.model_based.rollouts import IMAGINED, Config
 from offrl.data import Batch
 from offrl.data.sampling import LOG, Sampling, Source, sample
 from offrl.data.table import Table
-
-S = TypeVar("S", bound=sac.State)
 
 PAPER = {
     **actor_critic.PAPER,
@@ -48,7 +46,7 @@ def sampling(config: Config) -> Sampling:
     return Sampling(sources=sources, round_updates=config.round_updates)
 
 
-def refresh(
+def refresh[S: sac.State](
     state: S, sources: Mapping[str, Table], prepared: dict[str, Any], key: Array, config: Config
 ) -> tuple[S, dict[str, Batch]]:
     def behave(carry: Any, observations: Array, masks: Array | None, key: Array) -> tuple[Array, Any]:

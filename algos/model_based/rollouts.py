@@ -20,7 +20,7 @@ IMAGINED = "imagined"
 RANGE_MARGIN = 0.05
 
 # From (carry, observations, masks, key) to (actions, carry).
-Behave = Callable[[Any, Array, Array | None, Array], tuple[Array, Any]]
+type Behave = Callable[[Any, Array, Array | None, Array], tuple[Array, Any]]
 
 
 @struct.dataclass

@@ -39,7 +39,7 @@ PRESETS = {
     "gen_dice": {"value_weight": 1.0, "ratio_weight": 0.0, "reward_weight": 0.0},
     "best_dice": {},
 }
-Dual = tuple[nets.Network, Array]  # U and λ
+type Dual = tuple[nets.Network, Array]  # U and λ
 
 
 class State(struct.PyTreeNode):

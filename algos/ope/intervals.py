@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import special
 
-Interval = tuple[float, float]
+type Interval = tuple[float, float]
 RESAMPLES = 1000
 # More episodes are dealt at random into this many groups, which are resampled: the cost stays linear.
 MAX_GROUPS = 500

@@ -50,12 +50,12 @@ class Weights:
     logs: np.ndarray  # log w_t
 
     @classmethod
-    def of(cls, episodes: Episodes, log_ratios: np.ndarray) -> "Weights":
+    def of(cls, episodes: Episodes, log_ratios: np.ndarray) -> Weights:
         zero = log_ratios < SMALLEST_LOG_RATIO
         logs = episodes.running_sums(np.where(zero, 0, log_ratios))
         return cls(episodes, np.where(episodes.running_sums(zero) > 0, -np.inf, logs))
 
-    def at(self, time: float) -> "Weights":
+    def at(self, time: float) -> Weights:
         """Each episode as one step, with the weight that it has at this time."""
         episodes = self.episodes
         rows = np.minimum(episodes.starts + int(min(time, episodes.longest)), episodes.lasts)

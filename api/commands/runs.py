@@ -33,7 +33,7 @@ def arguments(options: flags.FlagValues, *more: str) -> dict[str, Any]:
     return {name: options[name].value for name in names}
 
 
-def outcome(run: "offrl.Run", workdir: str) -> dict[str, Any]:
+def outcome(run: offrl.Run, workdir: str) -> dict[str, Any]:
     if run.interrupted:
         raise KeyboardInterrupt
     return {"workdir": workdir, **run.result, "diagnosis": run.diagnosis}

@@ -50,7 +50,7 @@ def loading(options: flags.FlagValues) -> dict[str, Any]:
     return {name: options[name].value for name in names} | style(options)
 
 
-def load_dataset(options: flags.FlagValues, flag: str = "dataset") -> "offrl.Dataset":
+def load_dataset(options: flags.FlagValues, flag: str = "dataset") -> offrl.Dataset:
     require(options, flag)
     return offrl.load(options[flag].value, **loading(options))
 
@@ -72,7 +72,7 @@ def define_acting(options: flags.FlagValues) -> None:
     flags.DEFINE_string("algo", None, "The .py file of the policy's algorithm, if it is your own.", **own)
 
 
-def load_policy(options: flags.FlagValues, path: str) -> "offrl.Policy":
+def load_policy(options: flags.FlagValues, path: str) -> offrl.Policy:
     policy = offrl.load_policy(path, options.algo)
     if options.mode or options.epsilon is not None:
         return policy.with_mode(options.mode or "epsilon", options.epsilon or 0.0)
@@ -89,4 +89,4 @@ def rollout_arguments(options: flags.FlagValues) -> tuple[Any, str, int, int, in
 def table(rows: Iterable[Sequence[Any]]) -> str:
     cells = [[str(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+    return "\n".join("  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in cells)

@@ -44,7 +44,7 @@ class Column:
     style: Style
 
     @classmethod
-    def of(cls, name: str, values: Any, row_number: Callable[[int], int], style: Style) -> "Column":
+    def of(cls, name: str, values: Any, row_number: Callable[[int], int], style: Style) -> Column:
         if pa.types.is_dictionary(values.type):
             values = values.cast(values.type.value_type)
         if values.type in (pa.string(), pa.large_string(), pa.string_view(), pa.null()):
@@ -55,7 +55,7 @@ class Column:
             values = pc.if_else(pc.is_in(values.cast(pa.string()), markers), None, values)
         return cls(name, values, row_number, style)
 
-    def take(self, rows: np.ndarray) -> "Column":
+    def take(self, rows: np.ndarray) -> Column:
         return Column(self.name, self.values.take(rows), lambda row: self.row_number(rows[row]), self.style)
 
     @property
@@ -80,7 +80,7 @@ class Column:
             value = self.values[row].as_py()
             raise self.error(row, f"{'the cell' if value is None else repr(value)[:80]} {problem}")
 
-    def filled(self, cure: str = "fill it in") -> "Column":
+    def filled(self, cure: str = "fill it in") -> Column:
         self.refuse(self.empty, f"is empty; {cure}.")
         return self
 
@@ -182,6 +182,6 @@ class Column:
         for place, text in enumerate(map(str, values.to_pylist())):
             try:
                 found.append(list(ast.literal_eval(text)) if text.startswith("[") else text.split("|"))
-            except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            except ValueError, SyntaxError, TypeError, RecursionError, MemoryError:
                 self.refuse(places == place, 'is not a list; write it as a|b or as ["a", "b"].')
         return [*found, []], places

@@ -11,7 +11,7 @@ from typing import Any
 from offrl.data.errors import OffrlError, unknown
 
 TIMINGS = ("before_action", "after_action")
-Columns = Mapping[str, Any] | str | os.PathLike[str]
+type Columns = Mapping[str, Any] | str | os.PathLike[str]
 
 
 @dataclasses.dataclass(frozen=True)

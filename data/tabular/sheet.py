@@ -47,7 +47,7 @@ class Sheet:
     remarks: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, fields: Sequence[Any], read: Callable[[int], Any], rows: int, style: Style, **more: Any) -> "Sheet":
+    def of(cls, fields: Sequence[Any], read: Callable[[int], Any], rows: int, style: Style, **more: Any) -> Sheet:
         """From Arrow fields, and the function that reads the column at a position."""
         found: list[tuple[str, Callable[[], Any]]] = []
         nested = set()

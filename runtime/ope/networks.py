@@ -31,7 +31,7 @@ DRAWS = 4
 POPULATION_CELLS = 2**27  # of the policies' columns; more policies make a second population
 OUT_OF_BOUNDS = 0.05  # of the actions' range
 
-Member = tuple[Any, Any]  # its state and its config
+type Member = tuple[Any, Any]  # its state and its config
 
 
 def usual_updates(episode_steps: float, discount: float) -> float:

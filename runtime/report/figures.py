@@ -12,7 +12,7 @@ from offrl.runtime.report import statistics
 from offrl.runtime.report.markup import label
 
 COLUMNS = 3
-Interval = tuple[str, float | None, float | None, float | None]  # a name, a value, and its low and high ends
+type Interval = tuple[str, float | None, float | None, float | None]  # a name, a value, and its low and high ends
 
 
 def forest(rows: Sequence[Interval], axis: str, reference: float | None = None) -> Figure:

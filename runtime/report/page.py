@@ -9,7 +9,7 @@ from offrl.data.errors import OffrlError
 from offrl.runtime import files, workdir
 from offrl.runtime.report import markup, runs, sections
 
-Folder = str | os.PathLike[str]
+type Folder = str | os.PathLike[str]
 
 
 def report(workdirs: Folder | Sequence[Folder], output: Folder | None = None) -> Path:

@@ -18,9 +18,9 @@ def test_encoders_have_the_published_sizes(preset, shape, features):
     assert network.params["torso"]["mlp"]["layer_0"]["kernel"].shape == (features, *config.hidden_sizes)
 
 
-def test_online_dqn_logs_a_minatar_game(tmp_path):
-    pytest.importorskip("gymnax")
-    env = "gymnax/Breakout-MinAtar"
+@pytest.mark.parametrize("env", ["pgx/minatar-breakout", "gymnax/Breakout-MinAtar"])
+def test_online_dqn_logs_a_minatar_game(env, tmp_path):
+    pytest.importorskip(env.partition("/")[0])
     train("online_dqn", None, 8, {"warmup_rounds": 1, "frame_stack": 2}, env=env, workdir=tmp_path)
     replay = offrl.load(tmp_path / "replays" / "0")
     assert (replay.observations.shape, replay.observations.dtype) == ((200, 10, 10, 4), np.uint8)
