@@ -39,9 +39,9 @@ def export(
         program = program_of(policy, bool(policy.schema and policy.schema.allowed) if masks is None else masks)
     description = _describe(policy, program)
     if format == "onnx":
-        from offrl.runtime.export.onnx_file import to_onnx
+        from offrl.runtime.export.onnx.model import to_onnx
 
-        content = to_onnx(policy, program, description)
+        content = to_onnx(program, description)
     else:
         named = jax.jit(jax.vmap(lambda *arrays: dict(zip(program.outputs, program.one_row(*arrays), strict=True))))
         content = bytes(jax.export.export(named, platforms=PLATFORMS)(*program.batch_shapes()).serialize())

@@ -16,7 +16,7 @@ from offrl.runtime.policy import Policy
 
 OBSERVATION, ACTION, PROBABILITY, PROBABILITIES = "observation", "action", "probability", "probabilities"
 MASK, FIRST, LAST_REWARD, UNIFORM, SEED = "action_mask", "first", "last_reward", "uniform", "seed"
-Shapes = dict[str, jax.ShapeDtypeStruct]
+type Shapes = dict[str, jax.ShapeDtypeStruct]
 
 
 class Program(NamedTuple):
