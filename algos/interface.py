@@ -1,12 +1,13 @@
 """The names an algorithm file provides, and the values they exchange with the runtime."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple
 
 from flax import struct
 from jax import Array
 
+from offrl.algos.revisions import Revised, library_edits
 from offrl.data.batch import Observations, Spec
 from offrl.data.errors import OffrlError
 from offrl.data.sampling import Sampling
@@ -50,7 +51,7 @@ def _no_cautions(spec: Spec, config: Any) -> list[str]:
 
 @dataclasses.dataclass(frozen=True)
 class Algorithm:
-    """An algorithm file's functions, with defaults for the optional ones. docs/algorithms.md has their signatures."""
+    """An algorithm file's functions, with defaults for the optional ones. docs/extending.md has their signatures."""
 
     name: str
     Config: Any
@@ -80,7 +81,18 @@ class Algorithm:
         if not dataclasses.is_dataclass(module.Config):
             raise OffrlError(f"The Config of {name} must be a flax.struct.dataclass.")
         found = {function: getattr(module, function) for function in FUNCTIONS if hasattr(module, function)}
-        return cls(name, module.Config, module=module, **found, **fields)
+        return cls(name, module.Config, module=module, **found, **fields).afresh()
+
+    def afresh(self) -> Algorithm:
+        """The code as it is now. A user's may have been edited since JAX last traced it."""
+        revision = library_edits() if self.builtin else object()
+        return self.revised(revision) if revision else self
+
+    def revised(self, revision: Hashable) -> Algorithm:
+        """The same functions, which share traces and compiled programs only with those of an equal revision."""
+        own = (name for name in FUNCTIONS if getattr(self.module, name, None))
+        functions: dict[str, Any] = {name: Revised(getattr(self.module, name), revision) for name in own}
+        return dataclasses.replace(self, **functions)
 
     @property
     def paper(self) -> str:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import inspect
 import itertools
 import os
 import re
@@ -15,7 +16,9 @@ from offrl.algos import registry
 from offrl.data import Dataset
 from offrl.data.errors import OffrlError, unknown
 from offrl.runtime import workdir as folders
-from offrl.runtime.job import make_job
+from offrl.runtime.report import page
+from offrl.runtime.resuming import has_finished
+from offrl.runtime.training import execute, plan
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,9 +45,7 @@ class Cell:
 
     def is_finished(self, data: Dataset) -> bool:
         """This also refuses a cell that could not run, or whose folder holds another run."""
-        learning = dict(self.learning)
-        job = make_job(self.algo, data, settings=learning.pop("config"), sweep=None, round_updates=None, **learning)
-        return folders.holds(self.folder, job.description()) and (self.folder / folders.RESULT).exists()
+        return has_finished(plan(self.algo, data, self.folder, **self.learning), self.folder)
 
 
 def sweep(
@@ -73,11 +74,15 @@ def sweep(
         logging: `episodes`, `eval_every` and the other logging options of `offrl.train`.
     """
     algos, datasets, listed = map(_listed, (algos, datasets, envs or None))
-    root, grid = Path(workdir).expanduser().absolute(), {name: _listed(values) for name, values in (grid or {}).items()}
+    root, grid = folders.checked(workdir).absolute(), {name: _listed(values) for name, values in (grid or {}).items()}
     if not (algos and datasets and all(grid.values())) or len(listed) not in (1, len(datasets)):
         raise OffrlError("A sweep needs algorithms, datasets, values for each setting, and one env or one per dataset.")
+    page.checked(root / folders.REPORT)
     load = functools.lru_cache(1)(functools.partial(offrl.load, **(loading or {})))
     common: dict[str, Any] = {"steps": steps, "seeds": seeds, "seed": seed, "preset": preset}
+    common |= {name: logging.pop(name) for name in list(logging) if name not in inspect.signature(execute).parameters}
+    for name in common.keys() - inspect.signature(offrl.train).parameters.keys():
+        raise unknown("option", name, inspect.signature(offrl.train).parameters)
     cells, finished, known = [], set(), set()
     for dataset, env in zip(map(os.fspath, datasets), itertools.cycle(listed)):
         for algo in algos:

@@ -40,6 +40,7 @@ class Dataset:
     remarks: tuple[str, ...] = ()  # what the reader had to decide
     schema: Schema | None = None  # if it was read from a table
     ids: Any = None  # the episodes' own in that table, as an Arrow array
+    env_spec: Mapping[str, Any] | None = None  # `id`, `kwargs` and `max_episode_steps` by the file; data, never run
 
     def __post_init__(self) -> None:
         # The hash is cached, and CPU devices read this memory in place.

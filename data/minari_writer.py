@@ -18,6 +18,7 @@ from minari.dataset.minari_storage import MinariStorage
 from offrl.data.actions import ContinuousActions
 from offrl.data.dataset import Dataset
 from offrl.data.errors import OffrlError
+from offrl.data.outputs import is_empty_folder, writable
 
 ACTION_PROBABILITY = "action_probability"  # in `infos`, one for each action
 ACTION_MASK = "action_mask"  # in `infos`, one for each observation
@@ -25,10 +26,7 @@ OWN_METADATA = "offrl"
 
 
 def check_unused(path: str | os.PathLike[str]) -> Path:
-    folder = Path(path).expanduser().absolute()
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise OffrlError(f"{path} already exists and would be overwritten; choose a new folder.")
-    return folder
+    return writable(path, "dataset", is_empty_folder).absolute()
 
 
 def write_minari(

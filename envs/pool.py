@@ -1,6 +1,7 @@
 """Gymnasium environments stepped side by side, so that one policy call serves them all."""
 
 import dataclasses
+import json
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -16,7 +17,7 @@ MAX_EPISODE_STEPS = 10_000
 
 
 def make_env(env: EnvSource) -> gymnasium.Env:
-    """A new environment from a Gymnasium id, a JAX library's id, or a factory."""
+    """A new environment from a factory, a JAX library's id, or a Gymnasium id that arguments in JSON may follow."""
     if callable(env):
         return env()
     if not isinstance(env, str):
@@ -25,11 +26,16 @@ def make_env(env: EnvSource) -> gymnasium.Env:
 
     if task := jax_task(env):
         return task()
+    name, _, arguments = env.strip().partition(" ")
     try:
-        return gymnasium.make(env)
+        kwargs = dict(json.loads(arguments or "{}").items())
+    except ValueError, AttributeError:
+        raise OffrlError(f'The arguments of {name} are no JSON object: {arguments}; write {{"name": 1}}.') from None
+    try:
+        return gymnasium.make(name, **kwargs)
     except gymnasium.error.DependencyNotInstalled as error:
         raise OffrlError(f"The environment {env!r} needs a package that is not installed: {error}") from None
-    except (gymnasium.error.Error, ImportError) as error:
+    except (gymnasium.error.Error, ImportError, TypeError, ValueError) as error:
         raise OffrlError(f"Cannot make the environment {env!r}: {error}") from None
 
 

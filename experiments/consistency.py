@@ -10,7 +10,7 @@ from offrl.algos.exact.planning import soft_value_iteration
 from offrl.data.errors import unknown
 from offrl.envs import tasks
 from offrl.experiments.consistency_exact import action_gaps, delusion
-from offrl.experiments.launch import Rows, launch, train
+from offrl.experiments.launch import Rows, launch, save, train
 
 SMALL = {"hidden_sizes": (64, 64), "learning_rate": 1e-3, "reward_scaling": "none"}
 CHAIN_LEARNERS = {"dqn": {}, "dqn, 5-step": {"n_step": 5}, "dqn, tightening": {"tightening_steps": 4}}
@@ -47,7 +47,7 @@ def tightening(config: ConfigDict, workdir: Path | None) -> Rows:
         rows.append({"study": "tightening", "case": label, "result": f"solved from update {steps}"})
     axes.legend()
     if workdir is not None:
-        figure.savefig(workdir / "tightening.png")
+        save(figure, workdir / "tightening.png")
     return rows
 
 
@@ -69,7 +69,7 @@ def path_consistency(config: ConfigDict, workdir: Path | None) -> Rows:
             rows.append({"study": "path consistency", "case": f"{algo}, {paths} paths", "result": result})
     axes.legend()
     if workdir is not None:
-        figure.savefig(workdir / "path_consistency.png")
+        save(figure, workdir / "path_consistency.png")
     return rows
 
 

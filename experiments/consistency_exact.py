@@ -9,7 +9,7 @@ from ml_collections import ConfigDict
 from offrl.algos.exact import operators, pcql, pcvi, planning
 from offrl.algos.exact.q_learning import REPLAYS, linear_q_learning
 from offrl.envs import tasks
-from offrl.experiments.launch import Rows
+from offrl.experiments.launch import Rows, save
 
 OPERATORS = {
     "bellman": operators.bellman,
@@ -45,7 +45,7 @@ def action_gaps(config: ConfigDict, workdir: Path | None) -> Rows:
             axes.bar(list(OPERATORS), [row["gap"] for row in rows if row["task"] == task])
             axes.set(title=task, ylabel="action gap")
             axes.tick_params("x", rotation=30)
-        figure.savefig(workdir / "action_gaps.png")
+        save(figure, workdir / "action_gaps.png")
     return rows
 
 
@@ -71,9 +71,7 @@ def delusion(config: ConfigDict, workdir: Path | None) -> Rows:
     sampled = np.array([pcql.simulate(mdp, features, shuffle_seed=seed).weights for seed in range(config.seeds)])
     methods = [*replays, planned[-1], outcome(sampled, "pcql", 1.0)]
     if workdir is not None:
-        _plot_delusion(methods, {"Q-learning, ε = 1": discounts, "pcvi": planned}, best).savefig(
-            workdir / "delusion.png"
-        )
+        save(_plot_delusion(methods, {"Q-learning, ε = 1": discounts, "pcvi": planned}, best), workdir / "delusion.png")
     return [*methods, *discounts[:-1], *planned[:-1]]
 
 

@@ -15,7 +15,7 @@ from offrl.data.errors import unknown
 from offrl.envs.pool import make_env
 from offrl.experiments import figures
 from offrl.experiments.d4rl_tasks import GROUPS, TASKS
-from offrl.experiments.launch import Rows, launch, sizes, train
+from offrl.experiments.launch import Rows, launch, save, sizes, train
 
 
 def get_config() -> ConfigDict:
@@ -89,7 +89,7 @@ def run(config: ConfigDict, workdir: Path | None) -> Rows:
             make_env(env).close()
     rows = [row for name in names for row in on_task(config, name, TASKS[name].load(config.data_dir), workdir)]
     if workdir is not None:
-        plot(rows).savefig(workdir / "d4rl.png")
+        save(plot(rows), workdir / "d4rl.png")
     return rows
 
 

@@ -19,7 +19,7 @@ from ml_collections import ConfigDict
 import offrl
 from offrl.envs.demo import controller_log, swing_up
 from offrl.experiments import figures
-from offrl.experiments.launch import Rows, launch, scored, shrunk, train
+from offrl.experiments.launch import Rows, launch, save, scored, shrunk, train
 
 
 def get_config() -> ConfigDict:
@@ -112,7 +112,7 @@ def run(config: ConfigDict, workdir: Path | None) -> Rows:
     for algo in ("bc", "sarsa", "iql"):
         fit("stitching", algo, "mixed")
     if workdir is not None:
-        plot(rows, curves).savefig(workdir / "distribution_shift.png")
+        save(plot(rows, curves), workdir / "distribution_shift.png")
     return rows
 
 

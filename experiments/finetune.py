@@ -10,7 +10,7 @@ from ml_collections import ConfigDict
 
 import offrl
 from offrl.experiments import figures
-from offrl.experiments.launch import Rows, launch, scored, shrunk, train
+from offrl.experiments.launch import Rows, launch, save, scored, shrunk, train
 
 
 def get_config() -> ConfigDict:
@@ -50,7 +50,7 @@ def run(config: ConfigDict, workdir: Path | None) -> Rows:
         curves.axvline(config.steps, color="grey", linestyle=":")
         curves.legend()
         figures.bars(ends, [f"{row['algo']}, {row['phase']}" for row in rows], rows)
-        figure.savefig(workdir / "finetune.png")
+        save(figure, workdir / "finetune.png")
     return rows
 
 

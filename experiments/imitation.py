@@ -24,7 +24,7 @@ from offrl.data.errors import unknown
 from offrl.envs import demonstrated
 from offrl.envs.tabular import TabularMDP
 from offrl.envs.tasks import MOVES
-from offrl.experiments.launch import Rows, launch, train
+from offrl.experiments.launch import Rows, launch, save, train
 
 type Row = dict[str, Any]
 SMALL = {"hidden_sizes": (64, 64), "learning_rate": 3e-3, "batch_size": 128}
@@ -200,7 +200,7 @@ def run(config: ConfigDict, workdir: Path | None) -> Rows:
         figure = Figure(figsize=(7, 4), layout="constrained")
         rows += STUDIES[name](Study(name, config, workdir, figure))
         if workdir is not None:
-            figure.savefig(workdir / f"{name}.png")
+            save(figure, workdir / f"{name}.png")
     return rows
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from ml_collections import ConfigDict
 
 from offrl.experiments import figures
-from offrl.experiments.launch import Rows, launch, scored, shrunk, train
+from offrl.experiments.launch import Rows, launch, save, scored, shrunk, train
 
 
 def get_config() -> ConfigDict:
@@ -40,7 +40,7 @@ def run(config: ConfigDict, workdir: Path | None) -> Rows:
             figures.curve(offline if name in config.algos.split(",") else online, run, "return", name)
         offline.legend()
         figures.bars(ends, list(runs), rows)
-        figure.savefig(workdir / "iql_bipedal.png")
+        save(figure, workdir / "iql_bipedal.png")
     return rows
 
 

@@ -1,21 +1,28 @@
 """What every launcher shares: its flags, its errors, and where its table goes."""
 
+import hashlib
+import io
 import itertools
+import json
 import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from absl import app, flags, logging
+from matplotlib.figure import Figure
 from ml_collections import ConfigDict, config_flags
 
 import offrl
 from offrl.cli import plain_messages
 from offrl.commands.shared import table
 from offrl.data.errors import unknown
+from offrl.data.outputs import writable
 from offrl.devices import use_cpu_cores
+from offrl.runtime import files
 
 type Rows = list[dict[str, Any]]
+TABLE, CHECKSUMS = "table.csv", ".offrl-outputs.json"
 
 
 def launch(experiment: Callable[[ConfigDict, Path | None], Rows], defaults: ConfigDict) -> None:
@@ -36,9 +43,9 @@ def launch(experiment: Callable[[ConfigDict, Path | None], Rows], defaults: Conf
         if argv[1:]:
             raise unknown("argument", argv[1], ["--config.NAME=V", "--workdir"])
         logging.set_verbosity(logging.WARNING)
-        workdir = Path(flags.FLAGS.workdir).expanduser() if flags.FLAGS.workdir else None
+        workdir = writable(flags.FLAGS.workdir, "workdir", Path.is_dir) if flags.FLAGS.workdir else None
         if workdir is not None:
-            workdir.mkdir(parents=True, exist_ok=True)
+            _checked(workdir / TABLE)
         if "data_dir" in defaults and flags.FLAGS.data_dir:
             flags.FLAGS.config.data_dir = flags.FLAGS.data_dir
         use_cpu_cores(flags.FLAGS.config.get("seeds", 1))
@@ -48,10 +55,30 @@ def launch(experiment: Callable[[ConfigDict, Path | None], Rows], defaults: Conf
         if workdir is not None:
             import pandas as pd
 
-            pd.DataFrame(rows).to_csv(workdir / "table.csv", index=False)
+            save(pd.DataFrame(rows).to_csv(index=False).encode(), workdir / TABLE)
 
     with plain_messages():
         app.run(main, sys.argv, flags_parser=parse)
+
+
+def save(content: bytes | Figure, path: Path) -> None:
+    """Writes a table or a figure. Its checksum stays beside it, by which a later launch knows it as its own."""
+    if not isinstance(content, bytes):
+        content.savefig(picture := io.BytesIO(), format="png")
+        content = picture.getvalue()
+    listing, known = _checksums(_checked(path))
+    files.write_json(listing, {"checksums": sorted({*known, hashlib.sha256(content).hexdigest()})})
+    files.write_bytes(path, content)
+
+
+def _checksums(path: Path) -> tuple[Path, list[str]]:
+    listing = writable(path.with_name(CHECKSUMS), "checksums", lambda path: files.holds_keys(path, "checksums"))
+    return listing, json.loads(listing.read_bytes())["checksums"] if listing.exists() else []
+
+
+def _checked(path: Path) -> Path:
+    known = _checksums(path)[1]
+    return writable(path, "launcher's output", lambda path: hashlib.sha256(path.read_bytes()).hexdigest() in known)
 
 
 def train(name: str, workdir: Path | None, *arguments: Any, using: Any = None, **options: Any) -> offrl.Run:

@@ -16,7 +16,7 @@ import offrl
 from offrl.algos.exact import lspi, operators, planning
 from offrl.data.errors import OffrlWarning
 from offrl.envs import tasks
-from offrl.experiments.launch import Rows, launch
+from offrl.experiments.launch import Rows, launch, save
 
 # Features, states, rewarded states, samples and settings.
 CASES: list[tuple[str, int, tuple[int, ...], int, dict[str, Any]]] = [
@@ -68,7 +68,7 @@ def run(config: ConfigDict, workdir: Path | None) -> Rows:
         axes.set(title=f"{states} states, {features}", xlabel="state", ylabel="Q(right) - Q(left), first seed")
     if workdir is not None:
         figure.axes[0].legend()
-        figure.savefig(workdir / "lspi.png")
+        save(figure, workdir / "lspi.png")
     return rows
 
 

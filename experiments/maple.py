@@ -28,7 +28,7 @@ from offrl.data.errors import unknown
 from offrl.data.table import Table
 from offrl.envs import hidden_sign, terminations
 from offrl.experiments.d4rl_tasks import TASKS
-from offrl.experiments.launch import Rows, launch, train
+from offrl.experiments.launch import Rows, launch, save, train
 
 STUDIES = ("hidden_sign", "methods", "ablations", "horizon", "members")
 LEVELS = ("random", "medium", "medium-replay", "medium-expert")
@@ -255,7 +255,7 @@ def run(config: ConfigDict, workdir: Path | None) -> Rows:
 
     def draw_paths(bench: Bench) -> None:
         if workdir is not None:
-            context_paths(bench).savefig(workdir / f"context-{Path(bench.name).stem}.png")
+            save(context_paths(bench), workdir / f"context-{Path(bench.name).stem}.png")
 
     if "hidden_sign" in studies:
         rows, probes = hidden_sign_rows(bench := hidden_sign_bench(config, workdir))
@@ -267,7 +267,7 @@ def run(config: ConfigDict, workdir: Path | None) -> Rows:
         if "ablations" in studies:
             draw_paths(bench)
     if workdir is not None:
-        plot(rows).savefig(workdir / "maple.png")
+        save(plot(rows), workdir / "maple.png")
     return rows + probes
 
 

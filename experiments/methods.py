@@ -48,7 +48,7 @@ def run(config: ConfigDict, workdir: Path | None) -> launch.Rows:
             ranked = sorted(rows, key=lambda row: -row["return"])
             figures.bars(axes, [row["algo"] for row in ranked], ranked)
         panels[0].legend()
-        figure.savefig(workdir / "methods.png")
+        launch.save(figure, workdir / "methods.png")
     return [row for rows in tables for row in rows]
 
 

@@ -18,7 +18,7 @@ from scipy import stats
 import offrl
 from offrl.data.errors import unknown
 from offrl.experiments import ope_tasks
-from offrl.experiments.launch import Rows, launch
+from offrl.experiments.launch import Rows, launch, save
 from offrl.runtime.ope.estimators import ESTIMATORS
 
 STUDIES = ("horizon", "distance", "episodes")
@@ -134,7 +134,7 @@ def run(config: ConfigDict, workdir: Path | None) -> Rows:
     for name in config.tasks.split(","):
         rows += (own := list(on_task(config, name)))
         if workdir is not None:
-            plot(own).savefig(workdir / f"ope_{name}.png")
+            save(plot(own), workdir / f"ope_{name}.png")
     return rows
 
 

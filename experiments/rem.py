@@ -14,7 +14,7 @@ from ml_collections import ConfigDict
 
 import offrl
 from offrl.experiments import figures
-from offrl.experiments.launch import Rows, launch, scored, train
+from offrl.experiments.launch import Rows, launch, save, scored, train
 
 type Variant = tuple[str, str, str, offrl.Dataset, dict[str, Any]]  # study, label, algorithm, log, settings
 LOGGING_EPSILON = 0.05
@@ -101,7 +101,7 @@ def plot(rows: Rows) -> Figure:
 def run(config: ConfigDict, workdir: Path | None) -> Rows:
     rows = [row for env in config.envs.split(",") for row in on_env(config, env, workdir)]
     if workdir is not None:
-        plot(rows).savefig(workdir / "rem.png")
+        save(plot(rows), workdir / "rem.png")
     return rows
 
 

@@ -18,7 +18,7 @@ import offrl
 from offrl.algos.exact import planning
 from offrl.envs import tasks
 from offrl.envs.tabular import TabularMDP
-from offrl.experiments.launch import Rows, launch
+from offrl.experiments.launch import Rows, launch, save
 
 WALK_STEPS = 8  # the shortest path has 14 moves
 
@@ -45,7 +45,7 @@ def exact(config: ConfigDict, workdir: Path | None) -> Rows:
     plans["optimal", None] = optimal
     if workdir is not None:
         values = {f"{method} {expectile or ''}": plan.values for (method, expectile), plan in plans.items()}
-        _maps(values).savefig(workdir / "stitching.png")
+        save(_maps(values), workdir / "stitching.png")
     return [
         {
             "method": method,

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from offrl.data.errors import OffrlError, OffrlWarning
+from offrl.data.outputs import writable
 from offrl.data.tabular.roles import read_roles
 from offrl.data.tabular.sheet import Sheet, open_sheet
 from offrl.runtime import files
@@ -26,12 +27,12 @@ def act(policy: Policy, rows: Any, output: str | os.PathLike[str] | None = None,
 
     `output` is a new CSV or Parquet file for them. `style` is as for `offrl.load`, such as `decimal=","`.
     """
-    codec, path = policy.actor.blueprint.codec, None if output is None else Path(output).expanduser()
+    codec, path = policy.actor.blueprint.codec, None if output is None else writable(output, "decisions")
     if not (names := codec.schema.names if codec.schema else codec.fields[0].columns):
         raise OffrlError("This policy did not learn from named columns; call policy.act with arrays.")
     if policy.remembers:
         raise OffrlError(f"This {policy.algorithm} policy has a memory, so rows are not independent; call policy.act.")
-    if path and (path.exists() or path.suffix.lower() not in (".csv", ".parquet")):
+    if path and path.suffix.lower() not in (".csv", ".parquet"):
         raise OffrlError(f"The output must be a new .csv or .parquet file, unlike {path}.")
     _, how, stray = read_roles(None, style)
     for option in stray:
@@ -52,7 +53,6 @@ def act(policy: Policy, rows: Any, output: str | os.PathLike[str] | None = None,
     for remark in sheet.remarks:
         warnings.warn(remark, OffrlWarning, stacklevel=2)
     if path:
-        path.parent.mkdir(parents=True, exist_ok=True)
         files.write_bytes(path, as_csv(table).encode() if path.suffix.lower() == ".csv" else table.to_parquet())
     return table
 

@@ -29,7 +29,6 @@ from offrl.runtime import policy_file, rounds, trees
 from offrl.runtime.dynamics_report import Report, measure
 from offrl.runtime.fit import as_seen_by
 from offrl.runtime.progress import Progress
-from offrl.runtime.source_hash import function_hash
 
 type Termination = Bounds | Callable[[Any], Any] | None
 KIND = "model"
@@ -58,9 +57,8 @@ class Dynamics:
 
     @functools.cached_property
     def hash(self) -> str:
-        code = "" if self.function is None else function_hash(self.function)
-        described = np.frombuffer(f"{self.codec.to_json()}{code}".encode(), np.uint8)
-        return trees.digest({**trees.to_arrays(self.model), "described": described})
+        """Of the arrays. A termination function is part of the traced program of the run that uses it."""
+        return trees.digest(trees.to_arrays({"model": self.model, "codec": self.codec}))
 
     def step(self, observations: Any, actions: Any, seed: int = 0) -> Prediction:
         """Draws what follows a batch of raw observations and actions, each row from a random elite."""
@@ -100,7 +98,7 @@ class Dynamics:
 
     def settings_for(self, algorithm: Algorithm, given: Any = None) -> dict[str, Any]:
         """The settings that this model fixes, for an algorithm that can use it."""
-        if algorithm.prepare is not fitting.prepare:
+        if getattr(algorithm.module, "prepare", None) is not fitting.prepare:
             raise OffrlError(f"{algorithm.name} uses no dynamics model; drop dynamics, or choose one that does: mopo.")
         own, asked = settings_of(self.config), dict(given.items()) if hasattr(given, "items") else {}
         for name in (name for name in own if name in asked and not np.array_equal(asked[name], own[name])):

@@ -26,6 +26,7 @@ class Feed:
 
     def __init__(self, job: Job, layout: Layout, cache: Path | None):
         self._job, self._layout = job, layout
+        self.unprepared: Any = None  # the shapes of what `prepare` is given
         self._fetcher = ThreadPoolExecutor(1)
         self._fetches: dict[int, Future[Shared]] = {}
         self._shards: Shards | None = None
@@ -63,6 +64,13 @@ class Feed:
         }
         return self._fetches[number].result()._replace(new_log=self._new_log)
 
+    def prepares_as_cached(self) -> bool:
+        """Whether the `prepare` hook, run again, gives what the workdir holds."""
+        if self._shards is not None or self._job.dynamics is not None:
+            return True
+        again = self._share(Table.from_dataset(self._job.data, self._job.blueprint.codec), None)
+        return trees.close(*trees.on_one_device([(each.log.extras, each.prepared) for each in (again, self._whole)]))
+
     def close(self) -> None:
         self._fetcher.shutdown(cancel_futures=True)
 
@@ -79,6 +87,7 @@ class Feed:
         local = trees.on_one_device(placed)
         candidates, count = _index(local, self._job.sampling.unit)
         local = local.replace(candidates=candidates, candidate_count=count)
+        self.unprepared = self.unprepared or trees.shapes_of(local)
         prepare = prepare and self._job.blueprint.algorithm.prepare is not None
         columns, shared = _prepared(self._job, local, cache) if prepare else ({}, {})
         candidates, count, columns, shared = self._layout.share((candidates, count, columns, shared))

@@ -10,6 +10,8 @@ from offrl.data.errors import OffrlError
 
 
 def write_bytes(path: Path, content: bytes) -> None:
+    """For a path that `writable` has allowed."""
+    path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
     try:
         with draft.open("xb") as file:
@@ -27,6 +29,12 @@ def write_json(path: Path, value: Any) -> None:
     except TypeError as error:
         raise OffrlError(f"Cannot write {path.name} ({error}); keep settings to numbers, text and lists.") from None
     write_bytes(path, f"{text}\n".encode())
+
+
+def holds_keys(path: Path, *keys: str) -> bool:
+    """Whether a file is a JSON object with these keys."""
+    with path.open("rb") as file:
+        return file.peek(1).startswith(b"{") and json.load(file).keys() >= set(keys)
 
 
 def read_versioned(path: Path, what: str, newest: int) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from offrl.envs.demo import demo_log
 from offrl.envs.pool import EnvSource
 from offrl.runtime import trees
 from offrl.runtime.fit import as_seen_by, check_env, clipping_notes
-from offrl.runtime.job import Job, Start
+from offrl.runtime.job import Job, Start, changed_settings
 from offrl.runtime.members import Member
 from offrl.runtime.rollouts import collect
 from offrl.runtime.run import Run, load_run
@@ -60,6 +60,7 @@ def finetune(
     started = time.perf_counter()
     parent = run if isinstance(run, Run) else load_run(run, algo)
     blueprint, steps = parent.blueprint, whole_number("steps", steps)
+    blueprint = dataclasses.replace(blueprint, algorithm=blueprint.algorithm.afresh())
     name = blueprint.algorithm.name
     if parent.interrupted:
         raise OffrlError(f"The run stopped at step {parent.step:,}, before its end; resume it with train first.")
@@ -111,6 +112,11 @@ def finetune(
         start=Start([trees.from_arrays(shapes, each) for each in arrays], origin),
         new_data=data,
         dynamics=dynamics,
+        replaced={
+            name: value
+            for name, value in changed_settings(parent.blueprint.config, blueprint.config).items()
+            if name in settings_dict(config)
+        },
     )
     return execute(job, started, **options)
 

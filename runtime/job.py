@@ -6,20 +6,20 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from offrl.algos import registry
-from offrl.algos.config import with_settings
+from offrl.algos.config import settings_of, with_settings
 from offrl.data import Dataset
-from offrl.data.arguments import whole_number
+from offrl.data.arguments import settings_dict, whole_number
 from offrl.data.codec import Codec
 from offrl.data.errors import OffrlError
 from offrl.data.sampling import FRESH, Sampling
+from offrl.envs.identity import as_id, is_task, task_of
 from offrl.envs.pool import EnvSource
 from offrl.envs.tabular import TabularMDP
-from offrl.runtime import experts, sources, trees
+from offrl.runtime import experts, releases, sources, trees
 from offrl.runtime.blueprint import CODEC_SETTINGS, Blueprint
 from offrl.runtime.fit import as_seen_by, clipping_notes
 from offrl.runtime.members import Member, make_members
 from offrl.runtime.rollouts import collect
-from offrl.runtime.source_hash import source_hash
 from offrl.runtime.sources import check_data, count_shards, sampling_of
 
 DEFAULT_BATCH_SIZE = 256
@@ -55,6 +55,7 @@ class Job:
     expert: experts.Expert | None = None
     mdp: TabularMDP | None = None  # the environment's exact dynamics, for a solver that plans
     split_batch: bool = False
+    replaced: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # by the settings that the user changed
 
     @property
     def batch_size(self) -> int:
@@ -69,8 +70,15 @@ class Job:
         return min(low for low, _ in ranges), max(high for _, high in ranges)
 
     @functools.cached_property
-    def source_hash(self) -> str:
-        return source_hash(self.blueprint.algorithm)
+    def task(self) -> dict[str, Any] | None:
+        return None if self.env is None else task_of(self.env)
+
+    def reference_scores(self) -> tuple[tuple[float, float] | None, list[str]]:
+        """The log's, unless it says that they are of another task than the one that is scored. Then a note."""
+        references, spec = self.data.reference_scores, self.data.env_spec
+        if references is None or spec is None or self.task is None or is_task(self.task, spec):
+            return references, []
+        return None, [f"Scores are not normalised, since the log's reference scores are for env='{as_id(spec)}'."]
 
     def description(self) -> dict[str, Any]:
         """The content of config.json."""
@@ -80,13 +88,14 @@ class Job:
         return {
             "dataset": self.data.name if self.logged else None,
             "data_hash": self.data.hash,
-            "source_hash": self.source_hash,
+            "release": releases.current(),
             "preset": self.preset,
             "steps": self.steps,
             "shards": self.shards,
             "round_updates": self.sampling.round_updates,
             "members": [{"seed": member.seed, "settings": member.settings} for member in self.members],
             "env": env,
+            "task": self.task,
             "collected_in": env if self.sampling.uses(FRESH) else None,
             "finetunes": self.start and self.start.origin,
             "held_out": self.held_out and self.held_out.hash,
@@ -95,6 +104,12 @@ class Job:
             "actions": {key: value for key, value in blueprint["codec"]["actions"].items() if key != "origin"},
             **blueprint,
         }
+
+
+def changed_settings(before: Any, after: Any) -> dict[str, Any]:
+    """What they were before. Only settings that offrl declares are known to be plain values."""
+    declared = (field.name for field in dataclasses.fields(before) if "doc" in field.metadata)
+    return {name: getattr(before, name) for name in declared if getattr(before, name) != getattr(after, name)}
 
 
 def make_job(
@@ -113,7 +128,9 @@ def make_job(
     held_out: Dataset | float | None = None,
     dynamics: Any = None,
     expert: Any = None,
+    stored: Mapping[str, Any] | None = None,
 ) -> Job:
+    """`stored` describes the run that the workdir already holds."""
     data, held_out = sources.set_aside(data, held_out)
     logged = data is not None
     if data is None:
@@ -125,10 +142,16 @@ def make_job(
     if not logged and hasattr(algorithm.Config, "observation_scaling"):
         # Random episodes say little about the states that a trained policy visits.
         algorithm = dataclasses.replace(algorithm, overrides={**algorithm.overrides, "observation_scaling": "none"})
-    config = registry.make_config(algorithm, preset, settings, steps)
+    defaults, config = (registry.make_config(algorithm, preset, given, steps) for given in (None, settings))
+    given = settings_of(settings) if isinstance(settings, algorithm.Config) else settings_dict(settings)
+    replaced = changed_settings(defaults, config)
+    if stored is not None and stored["algorithm"] == algorithm.name:
+        config = with_settings(config, {k: v for k, v in releases.former_defaults(stored).items() if k not in given})
     if dynamics is not None:
         config = with_settings(config, dynamics.settings_for(algorithm, settings))
     members = make_members(config, seeds, seed, sweep)
+    for name, value in (pair for member in members for pair in member.settings.items()):
+        replaced |= {} if value == getattr(config, name) else {name: value}
 
     sampling = sampling_of(algorithm, config, round_updates, [data])
     sampling = sources.without_log(sampling) if sampling.online and not logged else sampling
@@ -155,4 +178,4 @@ def make_job(
         )
     job = Job(blueprint, data, logged, sampling, members, steps, env, preset, notes, shards)
     expert = None if expert is None else experts.as_expert(expert)
-    return dataclasses.replace(job, held_out=held_out, dynamics=dynamics, expert=expert, mdp=mdp)
+    return dataclasses.replace(job, held_out=held_out, dynamics=dynamics, expert=expert, mdp=mdp, replaced=replaced)

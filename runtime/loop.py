@@ -38,7 +38,7 @@ class Schedule:
 
 class Loop:
     def __init__(self, job: Job, population: Population | Solved, schedule: Schedule, checkpoint_folder: Path | None):
-        self._job, self._population, self._schedule, self._folder = job, population, schedule, checkpoint_folder
+        self._job, self.population, self._schedule, self._folder = job, population, schedule, checkpoint_folder
         self.history = History(job.blueprint, list(job.members), job.reward_range)
         self.seconds = dict.fromkeys(("first_round", "later_rounds", "evaluation"), 0.0)
         self.later_steps = 0
@@ -51,11 +51,11 @@ class Loop:
     @property
     def finished(self) -> bool:
         stopped = all(member.stopped_at is not None for member in self.history.members)
-        early = isinstance(self._population, Population) and self._population.stopped_early
-        return self._population.step >= self._job.steps or stopped or early
+        early = isinstance(self.population, Population) and self.population.stopped_early
+        return self.population.step >= self._job.steps or stopped or early
 
     def run(self, logs: list[Log], progress: Progress) -> None:
-        population, job, in_flight = self._population, self._job, None
+        population, job, in_flight = self.population, self._job, None
         if isinstance(population, Solved):
             with self._timed("first_round"):
                 population.states()
@@ -79,7 +79,7 @@ class Loop:
             self._evaluate()
 
     def _between_rounds(self, start: int, metrics: Metrics, logs: list[Log], progress: Progress) -> None:
-        step, schedule = self._population.step, self._schedule
+        step, schedule = self.population.step, self._schedule
 
         def due(every: int) -> bool:
             return step // every > start // every
@@ -89,13 +89,13 @@ class Loop:
         saves = self._folder is not None and (due(schedule.checkpoint_every) or overdue)
         if not (due(schedule.log_every) or evaluates or saves or self.finished or self.interrupted):
             return
-        assert isinstance(self._population, Population)
-        values, stopped_at = self._population.read(metrics)
+        assert isinstance(self.population, Population)
+        values, stopped_at = self.population.read(metrics)
         self.history.note_stops(stopped_at)
         # The first row fixes the columns, so it needs them all.
         if evaluates or self.finished or not self.history.rows:
             with self._timed("evaluation"):
-                values |= self._population.probe()
+                values |= self.population.probe()
         try:
             if evaluates or self.finished:
                 self._evaluate()
@@ -118,7 +118,7 @@ class Loop:
     def _evaluate(self) -> None:
         if (env := self._job.env) is not None:
             with self._timed("evaluation"):
-                actors, episodes = self._population.actors(), self._schedule.episodes
+                actors, episodes = self.population.actors(), self._schedule.episodes
                 returns = np.zeros((len(actors), episodes))
                 for index in range(jax.process_index(), len(actors), jax.process_count()):
                     returns[index] = evaluate(Policy(actors[index]), env, episodes, self._job.members[index].seed)
@@ -136,12 +136,12 @@ class Loop:
             return
         from offrl.runtime import checkpoints
 
-        arrays, traces = self._population.snapshot()
+        arrays, traces = self.population.snapshot()
         record: dict[str, Any] = {"traces": traces, "rows": self.history.rows, "alarms": self.history.alarms}
         # Orbax sorts the keys of JSON objects, and the columns' order is the CSV's.
         record["columns"] = list(self.history.rows[0]) if self.history.rows else []
         record |= {"seconds": self.seconds, "later_steps": self.later_steps}
-        checkpoints.save(self._folder, checkpoints.Checkpoint(self._population.step, arrays, record))
+        checkpoints.save(self._folder, checkpoints.Checkpoint(self.population.step, arrays, record))
         self._saved_at = time.monotonic()
 
     def _resume(self, folder: Path) -> None:
@@ -149,7 +149,7 @@ class Loop:
 
         if saved := checkpoints.latest(folder):
             record = saved.record
-            self._population.restore(saved.step, saved.arrays, record["traces"])
+            self.population.restore(saved.step, saved.arrays, record["traces"])
             self.history.rows = [{name: row[name] for name in record["columns"]} for row in record["rows"]]
             self.history.alarms = record["alarms"]
             self.seconds, self.later_steps = record["seconds"], record["later_steps"]

@@ -26,6 +26,8 @@ def make_members(config: Any, seeds: int | Sequence[int], seed: int, sweep: Mapp
     if np.ndim(seeds) == 0:
         first = whole_number("seed", seed, least=0)
         listed: Sequence[int] = range(first, first + whole_number("seeds", seeds))
+    elif seed != 0:
+        raise OffrlError("seed is where a count of seeds starts, and these are listed; drop seed.")
     else:
         listed = [whole_number("Each seed", each, least=0) for each in np.ravel(seeds).tolist()]
     if sweep is not None and not hasattr(sweep, "items"):

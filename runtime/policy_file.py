@@ -5,7 +5,9 @@ previous policy whole.
 """
 
 import io
+import json
 import os
+import re
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -13,9 +15,10 @@ from typing import Any
 import numpy as np
 
 from offrl.data.errors import OffrlError
+from offrl.data.outputs import writable
 from offrl.runtime import files, trees
 
-FORMAT = 2
+FORMAT = 3
 KINDS = {"policy", "model", "reward"}  # dynamics models and learned rewards are stored in the same way
 REQUIRED = {"arrays", "mode", "epsilon", "algorithm", "builtin", "config", "spec", "codec"}
 
@@ -24,21 +27,30 @@ def _arrays_path(folder: Path, digest: str) -> Path:
     return folder / f"params-{digest[:16]}.npz"
 
 
+def checked(path: str | os.PathLike[str], what: str = "policy") -> Path:
+    """A folder in which saving would replace nothing but an earlier one of this kind."""
+    folder = writable(path, f"{what}'s folder", Path.is_dir)
+    writable(folder / f"{what}.json", what, _is_own)
+    for other in (other for other in KINDS - {what} if (folder / f"{other}.json").exists()):
+        raise OffrlError(f"{folder} holds a {other}; save the {what} in a folder of its own.")
+    return folder
+
+
+def _is_own(description: Path) -> bool:
+    return files.holds_keys(description, "format", "arrays", "config", "codec")
+
+
 def write(
     path: str | os.PathLike[str], description: dict[str, Any], arrays: dict[str, np.ndarray], what: str = "policy"
 ) -> None:
-    folder = Path(path).expanduser()
-    if folder.is_file():
-        raise OffrlError(f"{folder} is a file, and a {what} is a folder; choose another path.")
-    for other in (other for other in KINDS - {what} if (folder / f"{other}.json").exists()):
-        raise OffrlError(f"{folder} holds a {other}; save the {what} in a folder of its own.")
-    folder.mkdir(parents=True, exist_ok=True)
-    digest, archive = trees.digest(arrays), io.BytesIO()
+    folder = checked(path, what)
+    digest, archive, named = trees.digest(arrays), io.BytesIO(), folder / f"{what}.json"
+    earlier = json.loads(named.read_bytes())["arrays"] if named.exists() else digest
     np.savez(archive, **arrays)  # type: ignore[arg-type]
     files.write_bytes(_arrays_path(folder, digest), archive.getvalue())
-    files.write_json(folder / f"{what}.json", {"format": FORMAT, "arrays": digest, **description})
-    for stale in set(folder.glob(_arrays_path(folder, "?" * 16).name)) - {_arrays_path(folder, digest)}:
-        stale.unlink()
+    files.write_json(named, {"format": FORMAT, "arrays": digest, **description})
+    if earlier != digest and re.fullmatch("[0-9a-f]{64}", str(earlier)):
+        _arrays_path(folder, earlier).unlink(missing_ok=True)
 
 
 def read(

@@ -1,5 +1,6 @@
 """The members in training: their states, buffers and environments, moved on a round at a time."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable, Mapping
@@ -19,11 +20,16 @@ from offrl.runtime import hosts, probes, rounds, trees, workdir
 from offrl.runtime.actor import Actor, actor_factory
 from offrl.runtime.collector import QUERIES, Collector, replay_dataset
 from offrl.runtime.feed import Feed
+from offrl.runtime.history import Q_CEILING, RETURN
 from offrl.runtime.job import Job
 from offrl.runtime.layout import Layout
+from offrl.runtime.logs import LABELS
+from offrl.runtime.programs import PARTS, Program
 from offrl.runtime.rounds import RUNNING, Slots
 from offrl.runtime.simulation import Simulation
-from offrl.runtime.stopping import Stopping
+from offrl.runtime.stopping import KEPT_LOSS, KEPT_STEP, Stopping
+
+OWN_COLUMNS = (*LABELS, RETURN, Q_CEILING, probes.ACTION_DISTANCE, KEPT_STEP, KEPT_LOSS, QUERIES)
 
 
 class Population:
@@ -38,7 +44,8 @@ class Population:
         configs = [_as_arrays(blueprint.with_settings(member.settings).config) for member in job.members]
         self._configs, self._seeds = self._layout.place(configs), self._layout.place(seeds)
 
-        init = rounds.compile_init(blueprint.algorithm, job.source_hash, blueprint.spec)
+        self.program = Program(blueprint.algorithm, blueprint.config, blueprint.spec, job.sampling, job.batch_size)
+        init = rounds.compile_init(self.program.shared_by("init"), blueprint.spec)
         states = job.start.states if job.start else list(map(init, seeds, configs, strict=True))
         self._actors = actor_factory(blueprint, [member.settings for member in job.members])
         self._stopping = Stopping(job.sampling.patience, states) if job.sampling.patience else None
@@ -49,6 +56,19 @@ class Population:
             lanes, segment = self._open_environments(states, configs[0], folder)
         buffers = self._empty_buffers(states[0], configs[0], segment)
         self._place([Slots(state, buffers, np.int32(RUNNING), own) for state, own in zip(states, lanes, strict=True)])
+        inputs = trees.shapes_of((self._feed.at(0), buffers, self._feed.unprepared))
+        self.program = dataclasses.replace(self.program, inputs=inputs)
+        self._algorithm = self.program.shared_by(*PARTS)
+        self._simulation = self._simulation and dataclasses.replace(self._simulation, algorithm=self._algorithm)
+
+    def identity(self) -> str:
+        return self.program.digest(*PARTS)
+
+    def host_code_agrees(self) -> bool:
+        """A user's `prepare` that cannot be traced is known by its result. offrl's own fits a model, and is trusted."""
+        hook = getattr(self._algorithm.module, "prepare", None)
+        own = str(getattr(hook, "__module__", "")).startswith("offrl.")
+        return own or self.program.trace("prepare") is not None or self._feed.prepares_as_cached()
 
     @property
     def stopped_early(self) -> bool:
@@ -60,8 +80,7 @@ class Population:
         if self._collectors:
             self._collect()
         run = rounds.compile_round(
-            job.blueprint.algorithm,
-            job.source_hash,
+            self._algorithm,
             job.sampling,
             job.batch_size,
             updates,
@@ -79,6 +98,11 @@ class Population:
     def read(self, metrics: Metrics) -> tuple[dict[str, np.ndarray], list[int]]:
         """The metrics on the host, and where each member stopped."""
         values, stopped_at = trees.to_host((metrics, self._slots.stopped_at))
+        for name in [name for name in values if name in OWN_COLUMNS or name.startswith(probes.HELD_OUT)]:
+            free = name
+            while free in values:
+                free = f"update_{free}"
+            values[free] = values.pop(name)
         if self._stopping:
             values |= self._stopping.marks
         if self._job.expert is not None:
@@ -89,7 +113,7 @@ class Population:
         """Each member's distance from the log and held-out losses."""
         job = self._job
         logs = trees.on_one_device((self._feed.at(self.step).log if job.logged else None, self._held_out))
-        probe = probes.compile_probe(job.blueprint.algorithm, job.source_hash, job.sampling, job.batch_size)
+        probe = probes.compile_probe(self._algorithm, job.sampling, job.batch_size)
         pairs = zip(self._latest_states(), self._layout.fetch(self._configs), strict=True)
         return trees.stack(jax.device_get([probe(state, config, *logs) for state, config in pairs]))
 

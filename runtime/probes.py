@@ -20,9 +20,7 @@ DISTANCE_ROWS, HELD_OUT_BATCHES = 128, 8
 
 
 @functools.lru_cache(maxsize=16)
-def compile_probe(
-    algorithm: Algorithm, source_hash: str, sampling: Sampling, batch_size: int
-) -> Callable[..., Metrics]:
+def compile_probe(algorithm: Algorithm, sampling: Sampling, batch_size: int) -> Callable[..., Metrics]:
     """Returns probe(state, config, log, held_out). It reads the same rows every time, so that curves are smooth."""
 
     def probe(state: Any, config: Any, log: Table | None, held_out: Table | None) -> Metrics:

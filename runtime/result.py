@@ -1,8 +1,6 @@
 """The record of a run that result.json holds: scores, and all that it takes to reproduce them."""
 
-import contextlib
 import dataclasses
-import importlib.metadata
 import itertools
 import os
 import platform
@@ -14,29 +12,21 @@ from offrl.nets import precision
 from offrl.runtime import workdir
 from offrl.runtime.job import Job
 from offrl.runtime.loop import Loop
+from offrl.runtime.releases import versions
 from offrl.runtime.scores import Score
 
-PACKAGES = ("offrl", "jax", "jaxlib", "flax", "optax", "distrax", "numpy", "gymnasium", "mujoco")
 DESCRIBED = (
     "algorithm",
     "dataset",
     "data_hash",
-    "source_hash",
     "env",
+    "task",
     "preset",
     "steps",
     "config",
     "finetunes",
     "dynamics",
 )
-
-
-def versions() -> dict[str, str]:
-    found = {"python": platform.python_version()}
-    for name in PACKAGES:
-        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-            found[name] = importlib.metadata.version(name)
-    return found
 
 
 def hardware() -> dict[str, Any]:
@@ -49,9 +39,7 @@ def hardware() -> dict[str, Any]:
     }
 
 
-def make_result(
-    job: Job, loop: Loop, step: int, references: tuple[float, float] | None, setup_seconds: float
-) -> dict[str, Any]:
+def make_result(job: Job, loop: Loop, references: tuple[float, float] | None, setup_seconds: float) -> dict[str, Any]:
     description, members = job.description(), loop.history.members
     returns, scores = None, []
     if loop.episode_returns is not None:
@@ -64,7 +52,7 @@ def make_result(
     return {
         "format": workdir.FORMAT,
         **{key: description[key] for key in DESCRIBED},
-        "step": step,
+        "step": loop.population.step,
         "interrupted": loop.interrupted,
         "checkpoint": "lowest held-out loss" if job.sampling.patience else "last",
         "members": [dataclasses.asdict(member) for member in members],

@@ -64,7 +64,7 @@ def refresh_member(
 
 
 @functools.lru_cache(maxsize=16)
-def compile_init(algorithm: Algorithm, source_hash: str, spec: Spec) -> Callable[..., Any]:
+def compile_init(algorithm: Algorithm, spec: Spec) -> Callable[..., Any]:
     """Returns init(seed, config)."""
     return jit_quickly(lambda seed, config: algorithm.init(key_for(seed, INIT_STREAM), spec, config))
 
@@ -72,14 +72,13 @@ def compile_init(algorithm: Algorithm, source_hash: str, spec: Spec) -> Callable
 @functools.lru_cache(maxsize=16)
 def compile_round(
     algorithm: Algorithm,
-    source_hash: str,
     sampling: Sampling,
     batch_size: int,
     updates: int,
     layout: Layout,
     simulation: Simulation | None = None,
 ) -> Callable[..., tuple[Slots, Metrics]]:
-    """Returns round(slots, configs, seeds, shared, step). `source_hash` keeps edited code out of the cache."""
+    """Returns round(slots, configs, seeds, shared, step)."""
 
     def block(shared: Shared, first: Array, state: Any, buffers: dict[str, Table], config: Any, seed: Array) -> Any:
         def gather(step: Array) -> Any:

@@ -22,6 +22,14 @@ class Solved:
         self._job = job
         self._solutions: list[Any] = []
 
+    def identity(self) -> None:
+        """A solver has no traced program."""
+
+    def host_code_agrees(self) -> bool:
+        """Whether solving again gives the solutions that were restored."""
+        restored, self._solutions = self._solutions, []
+        return not restored or trees.close(restored, self.states())
+
     def states(self) -> list[Any]:
         """Solves once for each point of the sweep. Seeds differ only in their evaluation."""
         job, blueprint = self._job, self._job.blueprint

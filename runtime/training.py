@@ -16,17 +16,14 @@ from offrl.data.arguments import whole_number
 from offrl.data.dataset import check_dataset, checked_references
 from offrl.data.errors import OffrlError, OffrlWarning
 from offrl.envs.pool import EnvSource
-from offrl.runtime import files, hosts, logs
+from offrl.runtime import files, hosts, logs, releases, resuming
 from offrl.runtime import workdir as folders
 from offrl.runtime.job import Job, make_job
-from offrl.runtime.loop import Loop, Schedule
+from offrl.runtime.loop import Schedule
 from offrl.runtime.policy import Policy
-from offrl.runtime.population import Population
 from offrl.runtime.progress import Progress
 from offrl.runtime.result import make_result
-from offrl.runtime.rewards import rewards_of
 from offrl.runtime.run import Run
-from offrl.runtime.solved import Solved
 
 
 def train(
@@ -79,32 +76,51 @@ def train(
         progress: whether to print notes on the data and a progress bar to standard error.
     """
     started = time.perf_counter()
+    job = plan(
+        algo,
+        data,
+        workdir,
+        steps=steps,
+        seeds=seeds,
+        seed=seed,
+        preset=preset,
+        config=config,
+        sweep=sweep,
+        env=env,
+        held_out=held_out,
+        dynamics=dynamics,
+        expert=expert,
+        round_updates=round_updates,
+        memory_budget_mb=memory_budget_mb,
+        split_batch=split_batch,
+    )
+    intervals: dict[str, Any] = {"eval_every": eval_every, "log_every": log_every, "checkpoint_every": checkpoint_every}
+    outputs: dict[str, Any] = {"workdir": workdir, "wandb": wandb, "progress": progress}
+    return execute(job, started, episodes=episodes, reference_scores=reference_scores, **intervals, **outputs)
+
+
+def plan(
+    algo: Any,
+    data: Dataset | None,
+    workdir: str | os.PathLike[str] | None,
+    *,
+    config: Any,
+    sweep: Mapping[str, Sequence[float]] | None = None,
+    round_updates: int | None = None,
+    dynamics: Any = None,
+    split_batch: bool = False,
+    **learning: Any,
+) -> Job:
+    """The job for those arguments of `train` that decide what is learned."""
     if data is not None:
         check_dataset(data)
     if dynamics is not None:
         from offrl.runtime.dynamics import as_dynamics
 
         dynamics = as_dynamics(dynamics)
-    job = make_job(
-        algo,
-        data,
-        steps=steps,
-        seeds=seeds,
-        seed=seed,
-        preset=preset,
-        settings=config,
-        sweep=sweep,
-        env=env,
-        round_updates=round_updates,
-        memory_budget_mb=memory_budget_mb,
-        held_out=held_out,
-        dynamics=dynamics,
-        expert=expert,
-    )
-    job = dataclasses.replace(job, split_batch=bool(split_batch))
-    intervals: dict[str, Any] = {"eval_every": eval_every, "log_every": log_every, "checkpoint_every": checkpoint_every}
-    outputs: dict[str, Any] = {"workdir": workdir, "wandb": wandb, "progress": progress}
-    return execute(job, started, episodes=episodes, reference_scores=reference_scores, **intervals, **outputs)
+    stored = None if workdir is None or not (folder := folders.checked(workdir)).exists() else folders.stored(folder)
+    learning |= {"sweep": sweep, "round_updates": round_updates, "dynamics": dynamics, "stored": stored}
+    return dataclasses.replace(make_job(algo, data, settings=config, **learning), split_batch=bool(split_batch))
 
 
 def execute(
@@ -121,7 +137,6 @@ def execute(
     progress: bool = True,
 ) -> Run:
     """Runs a checked job to its end, or resumes it. `started` is when its set-up began."""
-    references = checked_references(reference_scores) or job.data.reference_scores
 
     def every(name: str, given: int | None, times: int) -> int:
         return math.ceil(job.steps / times) if given is None else whole_number(name, given)
@@ -133,36 +148,50 @@ def execute(
         every("checkpoint_every", checkpoint_every, 10 if job.expert is None else job.steps),
         whole_number("episodes", episodes),
     )
-    folder = None if workdir is None else Path(workdir).expanduser()
+    if (asked := checked_references(reference_scores)) and job.env is None:
+        raise OffrlError("reference_scores normalise the returns in an environment; give an env, or drop them.")
+    references, notes = (asked, []) if asked else job.reference_scores()
+    folder = None if workdir is None else folders.checked(workdir)
     written, progress, wandb = (folder, progress, wandb) if hosts.leads() else (None, False, None)
     with contextlib.ExitStack() as stack:
+        saved = None
         if written is not None:
-            stack.enter_context(folders.claimed(written, job.description()))
+            saved = stack.enter_context(folders.claimed(written, job.description()))
         elif folder is not None and (folder / folders.CONFIG).exists():
-            folders.holds(folder, job.description())
-        for note in job.notes if progress else ():
+            saved = folders.holding(folder, job.description())
+        for note in [*job.notes, *notes] if progress else ():
             print(f"Note: {note}", file=sys.stderr)
-        job = dataclasses.replace(job, notes=[*job.notes, *job.blueprint.warn()])
-        population = Solved(job) if job.blueprint.algorithm.solve else Population(job, folder)
-        stack.callback(population.close)
-        loop = Loop(job, population, schedule, folder and folder / folders.CHECKPOINTS)
+        notes += job.blueprint.warn()
+        loop = resuming.open_loop(stack, job, schedule, folder, saved)
+        population = loop.population
         if hosts.several() and len(set(hosts.from_each([f"{population.step:12}{job.data.hash}"]).flat)) > 1:
             raise OffrlError("The processes differ in their data or checkpoint; give all the same, in shared folders.")
+        earlier = resuming.final_result(job, folder, population.step) if folder and loop.finished else None
+        if folder and earlier and job.env is not None:
+            resuming.check_scoring(folder, earlier, schedule.episodes, asked)
+        changes = resuming.record(job, loop, written, saved) if written and not earlier else []
+        job = dataclasses.replace(job, notes=[*job.notes, *notes, *map(releases.note, changes)])
+        if progress and saved and population.step and releases.of_run(saved) != releases.current():
+            print(f"Note: {releases.of_run(saved)} stored this run. {releases.CAVEAT}", file=sys.stderr)
         if progress and population.step:
             print(f"Resuming {folder} from step {population.step:,}.", file=sys.stderr)
-        sinks = _open_logs(stack, job, loop.history.rows, population.step, written, wandb)
         setup_seconds = time.perf_counter() - started
-        with contextlib.closing(Progress(job.blueprint.algorithm.name, population.step, job.steps, progress)) as bar:
-            loop.run(sinks, bar)
+        if not earlier:
+            sinks = _open_logs(stack, job, loop.history.rows, population.step, written, wandb)
+            bar = Progress(job.blueprint.algorithm.name, population.step, job.steps, progress)
+            with contextlib.closing(bar):
+                loop.run(sinks, bar)
 
-        result = make_result(job, loop, population.step, references, setup_seconds)
+        result = earlier or make_result(job, loop, references, setup_seconds) | {"release_changes": changes}
         policies = [Policy(actor) for actor in population.actors()]
         members, rows, log = loop.history.members, loop.history.rows, job.data if job.logged else None
         run = Run(policies, members, population.states(), rows, result, job.blueprint, log, population.replays())
         if run.interrupted:
             warnings.warn(f"Interrupted at step {run.step:,} of {job.steps:,}.", OffrlWarning, stacklevel=3)
         elif written is not None:
-            _write_outputs(run, written)
+            _write_outputs(run, written, finished_before=(written / folders.RESULT).exists())
+            if not earlier:
+                files.write_json(written / folders.RESULT, result)  # last: where it exists, all else is whole
     return run
 
 
@@ -182,20 +211,13 @@ def _open_logs(
     return opened
 
 
-def _write_outputs(run: Run, folder: Path) -> None:
-    """result.json comes last: where it exists, all else is whole."""
-    for index, policy in enumerate(run.policies):
-        policy.save(folder / folders.POLICIES / str(index))
-    for index, reward in enumerate(
-        rewards_of(run.blueprint, run.members, run.states) if run.blueprint.algorithm.reward else ()
-    ):
-        reward.save(folder / folders.REWARDS / str(index))
-    for index, replay in enumerate(run.replays):
-        if not (path := folder / folders.REPLAYS / str(index)).exists():
-            replay.save(path)
-    # Scores are never replaced: not by none, and not by those of another environment.
-    earlier = folders.read_result(folder, run.step)
-    if earlier is None or earlier["returns"] is None:
-        files.write_json(folder / folders.RESULT, run.result)
-    elif run.returns is None:
-        run.result = earlier
+def _write_outputs(run: Run, folder: Path, finished_before: bool) -> None:
+    """A finished run's outputs are the user's by now, so only those that are missing are written again."""
+    outputs: dict[str, Sequence[Any]] = {folders.POLICIES: run.policies, folders.REPLAYS: run.replays}
+    if run.blueprint.algorithm.reward:
+        outputs[folders.REWARDS] = run.rewards
+    for name, each in outputs.items():
+        for index, output in enumerate(each):
+            # A replay appears whole or not at all.
+            if not ((path := folder / name / str(index)).exists() and (finished_before or name == folders.REPLAYS)):
+                output.save(path)

@@ -42,6 +42,11 @@ def member(tree: Any, index: int) -> Any:
     return jax.tree.map(lambda leaf: leaf[index], tree)
 
 
+def shapes_of(tree: Any) -> Any:
+    """Without the devices that hold the arrays."""
+    return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), tree)
+
+
 def stacked_shapes(shapes: Any, members: int) -> Any:
     return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct((members, *leaf.shape), leaf.dtype), shapes)
 
@@ -84,3 +89,12 @@ def digest(arrays: Mapping[str, np.ndarray]) -> str:
         hashed.update(name.encode())
         hashed.update(np.ascontiguousarray(arrays[name]).reshape(-1).view(np.uint8).data)
     return hashed.hexdigest()
+
+
+def close(first: Any, second: Any) -> bool:
+    """Whether two trees have the same arrays, but for the rounding of another machine."""
+    one, other = to_arrays(first), to_arrays(second)
+    return one.keys() == other.keys() and all(
+        array.shape == other[name].shape and np.allclose(array, other[name], 1e-4, 1e-6, equal_nan=True)
+        for name, array in one.items()
+    )

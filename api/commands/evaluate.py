@@ -14,7 +14,7 @@ def define(options: flags.FlagValues) -> None:
 
 def run(options: flags.FlagValues, rest: list[str]) -> dict[str, Any]:
     returns = offrl.evaluate(*shared.rollout_arguments(options))
-    return {"env": options.env, "mean_return": float(returns.mean()), "returns": returns.tolist()}
+    return {"env": shared.environment(options), "mean_return": float(returns.mean()), "returns": returns.tolist()}
 
 
 def describe(result: dict[str, Any]) -> str:

@@ -20,8 +20,11 @@ def define(options: flags.FlagValues) -> None:
 
 def run(options: flags.FlagValues, rest: list[str]) -> dict[str, Any]:
     from offrl.algos import registry
+    from offrl.runtime import dynamics as models
+    from offrl.runtime import policy_file
 
     shared.require(options, "output")
+    policy_file.checked(options.output, models.KIND)
     data = shared.load_dataset(options)
     config = settings.parse(registry.resolve("mopo", data.action_space.kind), rest)
     dynamics = offrl.fit_dynamics(data, config, seed=options.seed)

@@ -5,6 +5,7 @@ from typing import Any
 from absl import flags
 
 import offrl
+from offrl.commands import shared
 
 INTERVALS = {"eval_every": "tenth", "checkpoint_every": "tenth", "log_every": "hundredth"}
 
@@ -12,7 +13,7 @@ INTERVALS = {"eval_every": "tenth", "checkpoint_every": "tenth", "log_every": "h
 def define(options: flags.FlagValues, steps: int) -> None:
     own: dict[str, Any] = {"flag_values": options}
     flags.DEFINE_string("workdir", None, "The folder for policies, logs and checkpoints.", **own)
-    flags.DEFINE_string("env", None, "A Gymnasium id to evaluate in and, without --dataset, to act in.", **own)
+    shared.define_environment(options, "A Gymnasium id to evaluate in and, without --dataset, to act in.")
     flags.DEFINE_integer("steps", steps, "Updates for each member.", **own)
     flags.DEFINE_integer("episodes", 20, "For each member in each evaluation.", **own)
     for name, share in INTERVALS.items():
@@ -29,8 +30,8 @@ def define_members(options: flags.FlagValues) -> None:
 
 
 def arguments(options: flags.FlagValues, *more: str) -> dict[str, Any]:
-    names = ("workdir", "env", "steps", "episodes", "memory_budget_mb", "wandb", *INTERVALS, *more)
-    return {name: options[name].value for name in names}
+    names = ("workdir", "steps", "episodes", "memory_budget_mb", "wandb", *INTERVALS, *more)
+    return {name: options[name].value for name in names} | {"env": shared.environment(options)}
 
 
 def outcome(run: offrl.Run, workdir: str) -> dict[str, Any]:

@@ -55,10 +55,24 @@ def load_dataset(options: flags.FlagValues, flag: str = "dataset") -> offrl.Data
     return offrl.load(options[flag].value, **loading(options))
 
 
+def define_environment(options: flags.FlagValues, described: str) -> None:
+    flags.DEFINE_string("env", None, described, flag_values=options)
+    example = '{"g": 9.8, "max_episode_steps": 500}'
+    flags.DEFINE_string("env_kwargs", None, f"Its arguments and step limit in JSON: '{example}'.", flag_values=options)
+
+
+def environment(options: flags.FlagValues, env: str | None = None) -> Any:
+    """The id with its arguments, as Python's `env` takes it, or None."""
+    if options.env_kwargs is None:
+        return env or options.env
+    require(options, "env")
+    return f"{env or options.env} {options.env_kwargs}"
+
+
 def define_rollouts(options: flags.FlagValues, episodes: int) -> None:
     own: dict[str, Any] = {"flag_values": options}
     flags.DEFINE_string("policy", None, "A saved policy's folder, or random.", **own)
-    flags.DEFINE_string("env", None, "A Gymnasium id.", **own)
+    define_environment(options, "A Gymnasium id.")
     flags.DEFINE_integer("episodes", episodes, "How many to run.", **own)
     flags.DEFINE_integer("seed", 0, "Of the episodes' starts and the policy's draws.", **own)
     flags.DEFINE_integer("max_steps", None, "Cuts episodes; by default the environment's limit, or 10,000.", **own)
@@ -83,7 +97,7 @@ def rollout_arguments(options: flags.FlagValues) -> tuple[Any, str, int, int, in
     """The arguments that `offrl.evaluate` and `offrl.collect` share."""
     require(options, "policy", "env")
     policy = "random" if options.policy == "random" else load_policy(options, options.policy)
-    return policy, options.env, options.episodes, options.seed, options.max_steps
+    return policy, environment(options), options.episodes, options.seed, options.max_steps
 
 
 def table(rows: Iterable[Sequence[Any]]) -> str:

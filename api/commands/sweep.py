@@ -1,7 +1,6 @@
 """Trains a grid of algorithms, datasets and settings. Running it again skips what is finished and resumes the rest."""
 
 import statistics
-from pathlib import Path
 from typing import Any
 
 from absl import flags
@@ -29,7 +28,7 @@ def run(options: flags.FlagValues, rest: list[str]) -> list[dict[str, Any]]:
     grid = settings.grid(options.sweep)
     use_cpu_cores(options.seeds)
     arguments = runs.arguments(options, "seeds", "seed", "preset")
-    envs = (env := arguments.pop("env")) and env.split(",")
+    envs = arguments.pop("env") and [shared.environment(options, env) for env in options.env.split(",")]
     executor = _slurm(options) if options.slurm else None
     loading = shared.loading(options)
     return offrl.sweep(
@@ -38,12 +37,14 @@ def run(options: flags.FlagValues, rest: list[str]) -> list[dict[str, Any]]:
 
 
 def _slurm(options: flags.FlagValues) -> Any:
+    from offrl.runtime.workdir import checked
+
     try:
         import submitit
     except ImportError:
         raise offrl.OffrlError("--slurm needs submitit; install the extra slurm.") from None
     try:
-        executor = submitit.SlurmExecutor(Path(options.workdir).expanduser() / "slurm", MOST_REQUEUES)
+        executor = submitit.SlurmExecutor(checked(options.workdir) / "slurm", MOST_REQUEUES)
         executor.update_parameters(
             **{name: int(v) if v.isdigit() else v for name, v in map(settings.pair, options.slurm)}
         )

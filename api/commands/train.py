@@ -36,7 +36,7 @@ def run(options: flags.FlagValues, rest: list[str]) -> dict[str, Any]:
     from offrl.algos import registry
 
     data = shared.load_dataset(options) if options.dataset or not options.env else None
-    kind = (data or offrl.collect("random", options.env, episodes=1, max_steps=1)).action_space.kind
+    kind = (data or offrl.collect("random", shared.environment(options), episodes=1, max_steps=1)).action_space.kind
     config = settings.parse(registry.resolve(options.algo, kind), rest)
     arguments = runs.arguments(options, "seeds", "seed", "preset", "held_out", "dynamics", "expert", "split_batch")
     return runs.outcome(offrl.train(options.algo, data, config=config, sweep=sweep, **arguments), options.workdir)

@@ -9,12 +9,14 @@ import jax
 import numpy as np
 
 from offrl.data.errors import OffrlError, unknown
+from offrl.data.outputs import writable
 from offrl.runtime import files
 from offrl.runtime.export.program import Program, Shapes, program_of
 from offrl.runtime.policy import Policy
 
 FORMATS = ("onnx", "stablehlo")
 PLATFORMS = ("cpu", "cuda", "tpu")
+MLIR_MARK = b"ML\xefR"
 
 
 def export(
@@ -33,23 +35,36 @@ def export(
         raise unknown("format", format, FORMATS)
     if masks and policy.action_space.kind != "discrete":
         raise OffrlError("masks are for discrete actions, and this policy's are continuous; drop them.")
-    if (path := Path(path).expanduser()).is_dir():
-        raise OffrlError(f"{path} is a folder; name a file in it.")
+    if format == "onnx":
+        from offrl.runtime.export.onnx.model import is_export, to_onnx
+
+        path = writable(path, "ONNX file", is_export)
+    else:
+        path = writable(path, "StableHLO file", _is_stablehlo_export)
+        writable(_beside(path), "StableHLO file's description", _is_description)
     with jax.default_matmul_precision("float32"):  # wherever the file runs
         program = program_of(policy, bool(policy.schema and policy.schema.allowed) if masks is None else masks)
     description = _describe(policy, program)
     if format == "onnx":
-        from offrl.runtime.export.onnx.model import to_onnx
-
         content = to_onnx(program, description)
     else:
         named = jax.jit(jax.vmap(lambda *arrays: dict(zip(program.outputs, program.one_row(*arrays), strict=True))))
         content = bytes(jax.export.export(named, platforms=PLATFORMS)(*program.batch_shapes()).serialize())
-    path.parent.mkdir(parents=True, exist_ok=True)
-    if format == "stablehlo":
-        files.write_json(path.with_name(f"{path.name}.json"), description)
+        files.write_json(_beside(path), description)
     files.write_bytes(path, content)
     return description
+
+
+def _beside(path: Path) -> Path:
+    return path.with_name(f"{path.name}.json")
+
+
+def _is_description(path: Path) -> bool:
+    return files.holds_keys(path, "algorithm", "mode", "inputs", "outputs", "action_labels")
+
+
+def _is_stablehlo_export(path: Path) -> bool:
+    return _is_description(_beside(path)) and MLIR_MARK in path.read_bytes()
 
 
 def _describe(policy: Policy, program: Program) -> dict[str, Any]:

@@ -185,7 +185,7 @@ class Networks:
         layout = Layout.of(len(configs))
         shared = layout.share(rounds.Shared(drawing_from(usable), {}, drawing_from(question.episodes.starts)))
         placed, fixed = layout.place(slots), (layout.place(configs), layout.place(seeds), shared)
-        run = rounds.compile_round(algorithm, "", algorithm.sampling(config), config.batch_size, ROUND, layout)
+        run = rounds.compile_round(algorithm, algorithm.sampling(config), config.batch_size, ROUND, layout)
         for number in range(count):
             placed = jax.block_until_ready(run(placed, *fixed, np.int32(number * ROUND))[0])
         # A member that diverged must not answer from the state before it did.

@@ -26,16 +26,18 @@ td:last-child { min-width: 5rem }
 .cannot_tell { background: #fff6e0; border-color: #a06a00 }
 """
 LONGEST_LABEL = 40
+# An earlier report is recognised by it, so it never changes.
+OPENING = (
+    '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
+    '<meta name="viewport" content="width=device-width, initial-scale=1">'
+    """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; """
+    """style-src 'unsafe-inline'">"""
+)
 
 
 def page(title: str, body: Iterable[str]) -> str:
-    return (
-        '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
-        '<meta name="viewport" content="width=device-width, initial-scale=1">'
-        """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; """
-        """style-src 'unsafe-inline'">"""
-        f"{tag('title', title)}<style>{STYLE}</style></head>\n<body>{tag('h1', title)}\n{''.join(body)}</body></html>\n"
-    )
+    head = f"{OPENING}{tag('title', title)}<style>{STYLE}</style></head>"
+    return f"{head}\n<body>{tag('h1', title)}\n{''.join(body)}</body></html>\n"
 
 
 def tag(name: str, value: Any, style: str = "") -> str:

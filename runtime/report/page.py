@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from offrl.data.errors import OffrlError
+from offrl.data.outputs import writable
 from offrl.runtime import files, workdir
 from offrl.runtime.report import markup, runs, sections
 
@@ -20,9 +21,7 @@ def report(workdirs: Folder | Sequence[Folder], output: Folder | None = None) ->
     given = [workdirs] if isinstance(workdirs, str | os.PathLike) else workdirs
     if not (folders := [Path(each).expanduser() for each in given]):
         raise OffrlError("The list of workdirs is empty; give at least one.")
-    path = folders[0] / workdir.REPORT if output is None else Path(output).expanduser()
-    if path.exists() and path.suffix.lower() not in (".html", ".htm"):
-        raise OffrlError(f"{path} exists and is no web page; choose a name that ends in .html.")
+    path = checked(folders[0] / workdir.REPORT if output is None else output)
     selection = None
     if any((folder / workdir.SELECTION).exists() for folder in folders):
         if len(folders) > 1 or not (folders[0] / workdir.RESULT).exists():
@@ -34,13 +33,20 @@ def report(workdirs: Folder | Sequence[Folder], output: Folder | None = None) ->
     return path
 
 
+def checked(path: Folder) -> Path:
+    def is_report(path: Path) -> bool:
+        with path.open(encoding="utf-8") as file:
+            return file.read(len(markup.OPENING)) == markup.OPENING
+
+    return writable(path, "report", is_report)
+
+
 def write_page(path: Path, folders: Sequence[Path], selection: dict[str, Any] | None) -> None:
     points = runs.points_of(list(dict.fromkeys(run for folder in folders for run in _runs_in(folder))))
     with markup.drawing():
         title = "Policy selection" if selection else "Training runs"
         text = markup.page(title, _body(points, selection))
-    path.parent.mkdir(parents=True, exist_ok=True)
-    files.write_bytes(path, text.encode())
+    files.write_bytes(checked(path), text.encode())
 
 
 def _runs_in(folder: Path) -> list[Path]:

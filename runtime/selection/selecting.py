@@ -17,6 +17,7 @@ from offrl.algos.ope.fitted import Settings
 from offrl.data import Dataset
 from offrl.data.dataset import check_dataset
 from offrl.data.errors import OffrlError
+from offrl.data.outputs import writable
 from offrl.data.sampling import Sampling
 from offrl.runtime import files
 from offrl.runtime import workdir as folders
@@ -25,7 +26,8 @@ from offrl.runtime.ope.estimation import Evaluation, Options
 from offrl.runtime.ope.question import Question
 from offrl.runtime.ope.result import ASSUMPTION, Estimate
 from offrl.runtime.policy import Policy
-from offrl.runtime.result import hardware, versions
+from offrl.runtime.releases import versions
+from offrl.runtime.result import hardware
 from offrl.runtime.selection import shortlist as plans
 from offrl.runtime.selection.departures import departures
 from offrl.runtime.selection.verdict import judge
@@ -81,7 +83,7 @@ def select(
     if discount is None:
         discount = 1.0 if data.terminals[data.ends].mean() >= TERMINATING_SHARE else CUT_DISCOUNT
     options = with_settings(Options(), {"discount": discount, "seed": seed})
-    folder = None if workdir is None else Path(workdir).expanduser()
+    folder = None if workdir is None else folders.checked(workdir)
     plan = {"data_hash": data.hash, "discount": options.discount, "seed": options.seed, "minutes": budget_minutes}
     plan["actions"] = str(data.action_space)
     with _claimed(folder, plan):
@@ -118,6 +120,7 @@ def _claimed(folder: Path | None, plan: dict[str, Any]) -> Iterator[None]:
     if folder is None:
         yield
         return
+    writable(folder / folders.SELECTION, "selection", lambda path: files.holds_keys(path, "format", "data_hash"))
     with folders.locked(folder):
         if (folder / folders.SELECTION).exists():
             saved = files.read_versioned(folder / folders.SELECTION, "selection", folders.FORMAT)
@@ -126,8 +129,7 @@ def _claimed(folder: Path | None, plan: dict[str, Any]) -> Iterator[None]:
                 raise OffrlError(f"{folder} holds a selection that differs in {', '.join(differing)}; choose another.")
         else:
             for name in (folders.CONFIG, folders.RESULT, RANKING, CANDIDATES, POLICY, folders.REPORT):
-                if (folder / name).exists():
-                    raise OffrlError(f"{folder} holds a {name} that no selection describes; choose another workdir.")
+                writable(folder / name, "selection")
             files.write_json(folder / folders.SELECTION, {"format": folders.FORMAT, **plan})
         yield
 

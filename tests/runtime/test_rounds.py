@@ -46,7 +46,7 @@ def init(key, spec, config):
 
 
 def prepare(log, key, config):
-    prepare_calls.count += 1
+    prepare_calls.count += not isinstance(log.rewards, jax.core.Tracer)
     return Prepared({"doubled": 2 * log.rewards}, {"model": {"reward": log.rewards.mean() * config.rate / 0.1}})
 
 

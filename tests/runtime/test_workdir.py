@@ -1,19 +1,16 @@
 import asyncio
+import dataclasses
 import json
-import subprocess
-import sys
 import types
-from pathlib import Path
 
 import filelock
+import gymnasium
 import orbax.checkpoint as ocp
 import pandas as pd
 import pytest
 
 import offrl
 from offrl import OffrlError, OffrlWarning
-from offrl.algos import registry
-from offrl.runtime.source_hash import source_hash
 from tests.helpers import Patience, assert_same, failing, patience_log, train
 from tests.runtime import toy
 
@@ -58,56 +55,6 @@ def test_another_run_is_refused_and_nothing_changes(tmp_path, change, message):
     with pytest.raises(OffrlError, match=message):
         train(**arguments | change)
     assert contents(tmp_path) == before
-
-
-def test_an_edited_loss_is_refused_but_an_edited_comment_is_not(tmp_path):
-    source, file = Path(toy.__file__).read_text(), tmp_path / "mine.py"
-    for text in (source, f"# A comment.\n{source}"):
-        file.write_text(text)
-        train(file, DATA, 8, workdir=tmp_path / "run")
-    file.write_text(source.replace("rewards.mean() - params", "rewards.max() - params"))
-    with pytest.raises(OffrlError, match="the algorithm's code"):
-        train(file, DATA, 8, workdir=tmp_path / "run")
-
-
-def test_an_edit_to_a_shared_loss_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("offrl.runtime.training.Population", lambda *_: 1 / 0)
-    with pytest.raises(ZeroDivisionError):
-        train("iql", DATA, workdir=tmp_path)
-    monkeypatch.setattr("offrl.algos.losses.expectile_loss", lambda errors, expectile: abs(errors))
-    with pytest.raises(OffrlError, match="the algorithm's code"):
-        train("iql", DATA, workdir=tmp_path)
-
-
-@pytest.mark.parametrize(
-    ("definition", "before", "after"),
-    [
-        ("import optax; HELPER = optax.adam(1e-3)", "1e-3", "1e-5"),
-        ("import flax.linen as nn; HELPER = nn.Sequential([nn.Dense(4), nn.relu])", "relu", "tanh"),
-        ("class Base:\n  @property\n  def gain(self): return 2\nclass Own(Base): pass\nHELPER = Own()", "2", "3"),
-        ("import jax; HELPER = jax.random.key(0)", "0", "1"),
-    ],
-)
-def test_the_source_hash_follows_what_a_loss_names(definition, before, after):
-    def hashed(text):
-        names = dict(vars(toy), __name__="__main__")
-        exec(f"{text}\ndef update(*arguments): return HELPER", names)
-        return source_hash(registry.resolve(types.SimpleNamespace(**names), "continuous"))
-
-    assert hashed(definition) == hashed(definition) != hashed(definition.replace(before, after))
-
-
-def test_source_hashes_are_the_same_in_a_new_process():
-    script = """if True:
-        from offrl.algos import registry
-        from offrl.runtime.source_hash import source_hash
-        hashes = [source_hash(registry.resolve(*key)) for key in registry.TABLE]"""
-    train("iql", DATA, 8)
-    exec(script, names := {})
-    printed = subprocess.run(
-        [sys.executable, "-c", f"{script}\nprint(*hashes)"], check=True, capture_output=True, text=True
-    )
-    assert printed.stdout.split() == names["hashes"]
 
 
 def test_saving_works_inside_a_notebooks_event_loop(tmp_path):
@@ -168,3 +115,46 @@ def test_a_damaged_or_half_written_checkpoint_falls_back_to_the_one_before(tmp_p
         assert_same(train(toy, DATA, 24, workdir=tmp_path).states, whole.states)
     assert pd.read_csv(tmp_path / "metrics.csv")["step"].tolist() == [8, 16, 24]
     assert offrl.load_run(tmp_path, toy).step == 24
+
+
+def test_a_finished_run_keeps_its_one_score_and_its_policies(tmp_path):
+    data, other = offrl.load("demo/pendulum"), 'Pendulum-v1 {"g": 1.0}'
+    run = train("bc", data, 8, workdir=tmp_path)
+    run.policies[0].with_mode("sample").save(tmp_path / "policies" / "0")
+    before = contents(tmp_path)
+    for change, message in [({"env": other}, "another environment"), ({"episodes": 2}, "other episodes")]:
+        with pytest.raises(OffrlError, match=message):
+            train("bc", data, 8, workdir=tmp_path, **change)
+    assert train("bc", data, 8, workdir=tmp_path, env=lambda: gymnasium.make("Pendulum-v1")).returns == run.returns
+    assert contents(tmp_path) == before
+
+
+def test_an_unscored_run_takes_the_first_environment_that_it_is_given(tmp_path):
+    data = dataclasses.replace(offrl.load("demo/pendulum"), env=None)
+    assert train("bc", data, 8, workdir=tmp_path).returns is None
+    scored = train("bc", data, 8, workdir=tmp_path, env='Pendulum-v1 {"max_episode_steps": 1}')
+    assert -17 < scored.returns[0] == offrl.load_run(tmp_path).returns[0] < 0  # the cost of one step
+    with pytest.raises(OffrlError, match="another environment"):
+        train("bc", data, 8, workdir=tmp_path, env="Pendulum-v1")
+
+
+def test_a_metric_never_replaces_a_column_of_the_history():
+    def update(*arguments):
+        state, metrics = toy.update(*arguments)
+        return state, metrics | {"step": -1, "update_step": -2, "seed": -3, "return": -4}
+
+    row = train(types.SimpleNamespace(**vars(toy) | {"update": update}), DATA, 8, seed=5).rows[0]
+    names = ("step", "seed", "return", "update_update_step", "update_step", "update_seed", "update_return")
+    assert [row[name] for name in names] == [8, 5, None, -1, -2, -3, -4]
+
+
+def test_reference_scores_apply_only_to_the_task_that_they_are_for():
+    spec = {"id": "Pendulum-v1", "kwargs": {"g": 5.0, "render_mode": "human"}, "max_episode_steps": 20}
+    data = dataclasses.replace(offrl.load("demo/pendulum"), reference_scores=(-100, 0), env_spec=spec)
+    env = 'Pendulum-v1 {"g": 5.0, "max_episode_steps": 20}'
+    run = train("bc", data, 8, env=env)
+    assert run.scores[0].normalized == pytest.approx(run.returns[0] + 100)
+    for other in ('Pendulum-v1 {"g": 5.0}', 'Pendulum-v1 {"max_episode_steps": 20}'):
+        run = train("bc", data, 8, env=other)
+        assert run.scores[0].normalized is None
+        assert any(env in note for note in run.notes)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -16,7 +17,12 @@ from offrl.runtime.export.onnx.rules import RULES
 from offrl.runtime.export.program import ACTION, Program
 
 OPSETS = [helper.make_opsetid("", 21), helper.make_opsetid("ai.onnx.ml", 2)]
+METADATA = "offrl"
 CHECKED_ROWS, TOLERANCE = 7, 1e-4
+
+
+def is_export(path: Path) -> bool:
+    return any(entry.key == METADATA for entry in onnx.load_from_string(path.read_bytes()).metadata_props)
 
 
 def to_onnx(program: Program, description: dict[str, Any]) -> bytes:
@@ -34,7 +40,7 @@ def to_onnx(program: Program, description: dict[str, Any]) -> bytes:
         description["inputs"][name]["type"] = "string"
     if labels is not None:
         description["outputs"][ACTION]["type"] = "string" if labels.dtype.kind == "U" else labels.dtype.name
-    helper.set_model_props(model, {"offrl": json.dumps(description)})
+    helper.set_model_props(model, {METADATA: json.dumps(description)})
     return bytes(model.SerializeToString())
 
 

@@ -1,0 +1,58 @@
+"""What a run's record says about the software, and what it takes to resume it under a later release."""
+
+import contextlib
+import functools
+import importlib.metadata
+import platform
+from collections.abc import Mapping
+from typing import Any
+
+PACKAGES = ("offrl", "jax", "jaxlib", "flax", "optax", "distrax", "numpy", "gymnasium", "mujoco")
+TRACING = ("offrl", "jax", "flax", "optax", "distrax")  # under other versions, the same code is another program
+UNRECORDED = {1: "offrl 0.1.0", 2: "offrl 0.2.0 or 0.3.0"}  # by the format of the run
+CAVEAT = "Edits to an algorithm's code cannot be told across releases."
+
+# Values that were once the default, or a preset's, for every algorithm or for one with one kind of action.
+FORMER_DEFAULTS: dict[tuple[str, str] | None, dict[str, list[Any]]] = {
+    None: {"precision": ["float32"]},
+    ("cql", "continuous"): {
+        "actor_learning_rate": [1e-4],
+        "critic_learning_rate": [3e-4],
+        "hidden_sizes": [[256, 256, 256]],
+        "proposals": [10],
+    },
+}
+
+
+@functools.cache
+def _installed() -> dict[str, str]:
+    found = {"python": platform.python_version()}
+    for name in PACKAGES:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            found[name] = importlib.metadata.version(name)
+    return found
+
+
+def versions() -> dict[str, str]:
+    return dict(_installed())
+
+
+def current() -> str:
+    return ", ".join(f"{name} {versions().get(name)}" for name in TRACING)
+
+
+def of_run(saved: Mapping[str, Any]) -> str:
+    """The release that last trained the run that this config.json describes."""
+    return str(saved.get("release") or UNRECORDED.get(saved["format"]))
+
+
+def former_defaults(saved: Mapping[str, Any] | None) -> dict[str, Any]:
+    """The settings in which a run of another release has that release's default, so that the same call resumes it."""
+    if saved is None or of_run(saved) == current():
+        return {}
+    former = FORMER_DEFAULTS[None] | FORMER_DEFAULTS.get((saved["algorithm"], saved["codec"]["actions"]["kind"]), {})
+    return {name: value for name, value in saved["config"].items() if value in former.get(name, ())}
+
+
+def note(change: Mapping[str, Any]) -> str:
+    return f"The release changed at step {change['step']:,}, from {change['from']} to {change['to']}."
