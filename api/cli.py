@@ -1,6 +1,7 @@
 """The `offrl` command: finds the subcommand, parses its flags, and turns a user's mistake into one line."""
 
 import contextlib
+import errno
 import importlib
 import json
 import os
@@ -28,6 +29,7 @@ COMMANDS = {
     "report": "write an HTML page on a selection or on training runs",
 }
 COMPILING = ("train", "select", "sweep", "finetune", "fit_dynamics", "ope")
+FULL_DISK = "The disk is full; free some space and run the same command again. A run resumes from its checkpoint."
 USAGE_ERROR, INTERRUPTED = 2, 130
 
 
@@ -53,7 +55,8 @@ def plain_messages() -> Iterator[None]:
         try:
             yield
         except (OffrlError, flags.Error, OSError) as error:
-            print("Error:", *getattr(error, "line", str(error)).split(), file=sys.stderr)
+            line = FULL_DISK if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT) else str(error)
+            print("Error:", *getattr(error, "line", line).split(), file=sys.stderr)
             if example := getattr(error, "example", ""):
                 print(f"\n{example}", file=sys.stderr)
             sys.exit(USAGE_ERROR if isinstance(error, flags.Error) else 1)

@@ -18,11 +18,12 @@ from minari.dataset.minari_storage import MinariStorage
 from offrl.data.actions import ContinuousActions
 from offrl.data.dataset import Dataset
 from offrl.data.errors import OffrlError
-from offrl.data.outputs import is_empty_folder, writable
+from offrl.data.outputs import check_room, is_empty_folder, writable
 
 ACTION_PROBABILITY = "action_probability"  # in `infos`, one for each action
 ACTION_MASK = "action_mask"  # in `infos`, one for each observation
 OWN_METADATA = "offrl"
+EPISODE_BYTES = 2**15  # at most what HDF5 adds to each
 
 
 def check_unused(path: str | os.PathLike[str]) -> Path:
@@ -68,6 +69,7 @@ def write_minari(
     except TypeError, ValueError:  # a spec that holds classes or functions cannot be written down
         env_spec = None
     folder.parent.mkdir(parents=True, exist_ok=True)
+    check_room(folder.parent, 2 * data.nbytes + EPISODE_BYTES * data.episodes, "dataset")
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=f".{folder.name}.") as scratch:
         draft = Path(scratch, "dataset")
         draft.mkdir()

@@ -2,12 +2,14 @@
 
 import os
 import re
+import shutil
 from collections.abc import Callable
 from pathlib import Path
 
 from offrl.data.errors import OffrlError
 
 URL = re.compile(r"[a-zA-Z][\w+.-]+:/")  # one slash, since `Path` drops the second
+SPARE_BYTES = 2**21
 
 
 def writable(
@@ -27,6 +29,12 @@ def writable(
     if os.path.lexists(local) and not _recognised(local, is_earlier):
         raise OffrlError(f"{local} already exists, and writing the {kind} would replace it; choose another path.")
     return local
+
+
+def check_room(folder: Path, size: int, kind: str) -> None:
+    """For libraries that fill the screen with errors, or crash, when a write fails halfway."""
+    if shutil.disk_usage(folder).free < (needed := size + SPARE_BYTES):
+        raise OffrlError(f"The {kind} needs {needed / 1e6:,.0f} MB in {folder}; free some disk space, and try again.")
 
 
 def is_empty_folder(path: Path) -> bool:

@@ -10,9 +10,8 @@ import numpy as np
 import orbax.checkpoint as ocp
 
 from offrl.data.errors import OffrlError, OffrlWarning
+from offrl.data.outputs import check_room
 from offrl.runtime import hosts, trees
-
-SPARE_BYTES = 2**21
 
 
 class Checkpoint(NamedTuple):
@@ -33,12 +32,10 @@ def _handlers() -> dict[str, Any]:
 
 
 def _manager(folder: Path) -> ocp.CheckpointManager:
-    folder.mkdir(parents=True, exist_ok=True)
     options = ocp.CheckpointManagerOptions(
         max_to_keep=2,
         enable_async_checkpointing=False,
         create=False,
-        cleanup_tmp_directories=True,
         multiprocessing_options=_alone(),
     )
     return ocp.CheckpointManager(folder.absolute(), options=options, item_handlers=_handlers())
@@ -50,15 +47,17 @@ def save(folder: Path, checkpoint: Checkpoint) -> None:
     # Numbered, because names may hold characters that the store reads as paths.
     arrays = {str(number): array for number, array in enumerate(checkpoint.arrays.values())}
     record = {"names": list(checkpoint.arrays), "digest": trees.digest(checkpoint.arrays), **checkpoint.record}
+    folder.mkdir(parents=True, exist_ok=True)
+    # Orbax would do this on a thread, which outlives an error here.
+    for unfinished in folder.glob("*.orbax-checkpoint-tmp*"):
+        shutil.rmtree(unfinished)
+    check_room(folder, sum(array.nbytes for array in arrays.values()), "checkpoint")
     with _manager(folder) as manager:
         # Only a damaged checkpoint can be this far ahead of a run.
         for step in [step for step in manager.all_steps() if step >= checkpoint.step]:
             manager.delete(step)
         items = ocp.args.Composite(arrays=ocp.args.PyTreeSave(arrays), record=ocp.args.JsonSave(record))
         cure = "free some disk space, and run the same command to resume"
-        # Checked first, because writes that fail halfway fill the screen with TensorStore's errors.
-        if shutil.disk_usage(folder).free < (needed := sum(array.nbytes for array in arrays.values()) + SPARE_BYTES):
-            raise OffrlError(f"A checkpoint needs {needed / 1e6:,.0f} MB in {folder}; {cure}.")
         try:
             manager.save(checkpoint.step, args=items, force=True)
         except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError

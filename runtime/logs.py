@@ -1,6 +1,8 @@
 """Where rows of metrics go. A row has a `step`, a `member` and numbers."""
 
 import csv
+import math
+import time
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -8,6 +10,7 @@ from offrl.data.errors import OffrlError
 
 type Row = dict[str, Any]
 LABELS = ("step", "member", "seed")
+FLUSH_SECONDS = 5
 
 
 class Log(Protocol):
@@ -40,20 +43,33 @@ class CsvLog:
 
 
 class TensorBoardLog:
-    """One event file, with a tag for each metric of each member."""
+    """One event file, with a tag for each metric of each member.
+
+    tensorboardX's `SummaryWriter` writes on a thread, whose errors, such as a full disk, cannot be caught.
+    """
 
     def __init__(self, folder: Path, resumed_step: int):
-        self._folder, self._purge_step = str(folder.absolute()), resumed_step + 1 if resumed_step else None
+        self._folder, self._resumed_step = folder.absolute(), resumed_step
         self._writer: Any = None
+        self._flushed_at = -math.inf
 
     def write(self, rows: list[Row]) -> None:
-        if self._writer is None:
-            from tensorboardX import SummaryWriter  # slow to import, and the first update need not wait
+        # Slow to import, and the first update need not wait.
+        from tensorboardX import event_file_writer, summary
+        from tensorboardX.proto.event_pb2 import Event, SessionLog  # type: ignore[attr-defined]
 
-            self._writer = SummaryWriter(self._folder, purge_step=self._purge_step)
+        if self._writer is None:
+            self._folder.mkdir(exist_ok=True)
+            self._writer = event_file_writer.EventsWriter(str(self._folder / "events"), f".{self._resumed_step}")
+            if self._resumed_step:  # hides what was written after the checkpoint
+                self._writer.write_event(Event(step=self._resumed_step + 1, session_log=SessionLog(status="START")))
         for row in rows:
             for name, value in _numbers(row).items():
-                self._writer.add_scalar(f"{name}/member_{row['member']}", value, row["step"])
+                scalar = summary.scalar(f"{name}/member_{row['member']}", value)
+                self._writer.write_event(Event(wall_time=time.time(), step=row["step"], summary=scalar))
+        if time.monotonic() - self._flushed_at > FLUSH_SECONDS:
+            self._writer.flush()
+            self._flushed_at = time.monotonic()
 
     def close(self) -> None:
         if self._writer is not None:
@@ -65,7 +81,7 @@ class WandbLog:
         try:
             import wandb
         except ImportError:
-            raise OffrlError("Weights & Biases is not installed; run: pip install 'offrl[wandb]'.") from None
+            raise OffrlError("Weights & Biases is not installed; run: pip install wandb.") from None
         self._run = wandb.init(project=project, config=description, dir=folder)
 
     def write(self, rows: list[Row]) -> None:

@@ -46,9 +46,9 @@ def of_run(saved: Mapping[str, Any]) -> str:
     return str(saved.get("release") or UNRECORDED.get(saved["format"]))
 
 
-def former_defaults(saved: Mapping[str, Any] | None) -> dict[str, Any]:
-    """The settings in which a run of another release has that release's default, so that the same call resumes it."""
-    if saved is None or of_run(saved) == current():
+def former_defaults(saved: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings in which a run has the default of an earlier release that began it. The same call resumes it."""
+    if of_run(saved) == current() and not saved.get("release_changes"):
         return {}
     former = FORMER_DEFAULTS[None] | FORMER_DEFAULTS.get((saved["algorithm"], saved["codec"]["actions"]["kind"]), {})
     return {name: value for name, value in saved["config"].items() if value in former.get(name, ())}

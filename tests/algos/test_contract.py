@@ -15,6 +15,9 @@ from offrl.runtime import rounds
 from offrl.runtime.feed import Feed
 from offrl.runtime.job import make_job
 from offrl.runtime.layout import Layout
+from offrl.runtime.population import Population
+from offrl.runtime.programs import PARTS
+from offrl.runtime.training import plan
 from tests.helpers import LABELS, SMALL, Patience, assert_same, failing, patience_log
 
 ROUND = 8
@@ -124,6 +127,15 @@ def test_a_saved_policy_acts_the_same(case, tmp_path):
     policy, observations = case.policy(), case.data.observations[:5]
     policy.save(tmp_path)
     np.testing.assert_array_equal(offrl.load_policy(tmp_path).act(observations), policy.act(observations))
+
+
+@every_learner
+def test_all_that_can_be_edited_is_in_the_traced_program(case):
+    expert = (lambda observation: 1) if case.sampling.collection.expert_share else None
+    options = {"steps": ROUND, "seeds": 1, "seed": 0, "preset": None, "env": case.env, "expert": expert}
+    settings = case.settings | ({"model_steps": 1} if "model_steps" in case.settings else {})
+    program = Population(plan(case.name, case.data, None, config=settings, **options), None).program
+    assert {part for part in PARTS if program.trace(part) is None} <= {"prepare"}
 
 
 @every_offline_learner

@@ -1,5 +1,6 @@
 """Every writer replaces its own earlier output, and nothing else."""
 
+import types
 from pathlib import Path
 
 import pandas as pd
@@ -103,3 +104,11 @@ def test_a_launcher_replaces_its_outputs_until_they_are_edited(tmp_path):
     (tmp_path / "table.csv").write_text("with my own column")
     with pytest.raises(OffrlError, match="choose another"):
         launch.save(b"again", tmp_path / "table.csv")
+
+
+@pytest.mark.parametrize("name", ["train", "collect"])
+def test_a_full_disk_is_refused_before_a_library_fails_on_it(name, run, tmp_path, monkeypatch):
+    monkeypatch.setattr("shutil.disk_usage", lambda path: types.SimpleNamespace(free=1000))
+    with pytest.raises(OffrlError, match="free some disk space"):
+        WRITERS[name][0](run, tmp_path / "out")
+    assert not [*tmp_path.rglob("*.hdf5"), *tmp_path.rglob("checkpoints/*")]
