@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from offrl.data import columns, scalers
+from offrl.data import columns, propensities, scalers
 from offrl.data.actions import DiscreteActions
 from offrl.data.fields import describe_fields
 from offrl.data.schema import MISSING
@@ -57,7 +57,7 @@ def in_words(summary: dict[str, Any]) -> list[tuple[str, str]]:
 
 
 def findings(data: Dataset) -> list[str]:
-    return [*_boundaries(data), *_observations(data), *_actions(data), *_rewards(data)]
+    return [*_boundaries(data), *_observations(data), *_actions(data), *propensities.findings(data), *_rewards(data)]
 
 
 def _rows(rows: np.ndarray) -> str:

@@ -13,6 +13,7 @@ from offrl.data import audit, columns
 from offrl.data.actions import ActionSpace, ContinuousActions, DiscreteActions, read_actions
 from offrl.data.arguments import whole_number
 from offrl.data.errors import BadCell, OffrlError, unknown
+from offrl.data.propensities import fault
 from offrl.data.schema import Schema
 from offrl.data.store import UNKNOWN, Store, build_store
 
@@ -202,6 +203,11 @@ class Dataset:
     def notes(self) -> tuple[str, ...]:
         """Everything suspicious about the log, one sentence each."""
         return (*self.remarks, *audit.findings(self))
+
+    @functools.cached_property
+    def propensity_fault(self) -> str | None:
+        """Why the logged propensities cannot be those of the logged actions, if the log shows that."""
+        return fault(self)
 
     def summary(self) -> dict[str, Any]:
         """What `offrl inspect` prints."""

@@ -55,7 +55,7 @@ class Table(struct.PyTreeNode):
             positions=rows - np.maximum.accumulate(np.where(begins, rows, 0)),
             # For a `prepare` hook, whose own columns then take its place.
             extras={}
-            if data.propensities is None
+            if data.propensities is None or data.propensity_fault
             else {LOG_PROPENSITIES: np.log(data.propensities).astype(np.float32)},
             head=np.int32(0),
             size=np.int32(len(data)),

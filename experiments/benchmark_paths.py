@@ -74,9 +74,13 @@ def paths(rows: int, steps: int) -> dict[str, Timed]:
         return lambda _: offrl.load(name, roles).summary(), f"inspect {flags}"
 
     def estimator(name: str) -> Timed:
+        options: dict[str, Any] = {"config": {"steps": steps}} if name in ("wdr", "fqe") else {}
+        flags = f"--steps={steps}" if options else ""
+        if name == "model":
+            options, flags = {"dynamics": "model"}, "--dynamics=model"
         return (
-            lambda _: offrl.estimate(policy(), log(), name, dynamics="model", config={"steps": steps}),
-            f"ope --policy=policy {LOG} --estimators={name} --dynamics=model --steps={steps}",
+            lambda _: offrl.estimate(policy(), log(), name, **options),
+            f"ope --policy=policy {LOG} --estimators={name} {flags}",
         )
 
     def policy(name: str = "policy") -> offrl.Policy:

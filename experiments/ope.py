@@ -77,11 +77,12 @@ def at_setting(
     print(f"{name}: horizon {horizon}, distance {distance}, {episodes} episodes", file=sys.stderr)
     task, names, found = make_task(config, name), config.estimators.split(","), []
     skills, exact = np.linspace(-distance, distance, config.candidates), isinstance(task, ope_tasks.Tabular)
+    steps = None if exact else config.steps or None
     for seed in range(config[name].logs):
         data, dynamics = task.log(episodes, horizon, seed), None
         if "model" in names and not exact:
             dynamics = offrl.fit_dynamics(data, {"model_members": 3, "model_steps": config.model_steps}, progress=False)
-        options = {"horizon": horizon, "bandwidth": task.bandwidth, "config": {"steps": config.steps or None}}
+        options = {"horizon": horizon, "bandwidth": task.bandwidth, "config": {"steps": steps}}
         policies = list(map(task.policy, skills))
         found.append(offrl.estimate(policies, data, names, config.discount, dynamics=dynamics, **options))
     truth = np.array([task.value(skill, horizon) for skill in skills])

@@ -66,6 +66,10 @@ def _log_problem(data: Dataset, codec: Codec) -> str | None:
             return f"its observations are {'; '.join(map(str, theirs.values()))}, and the policy takes {field}"
         if found.columns and field.columns and found.columns != field.columns:
             return f"its columns are {', '.join(found.columns)}, and the policy's are {', '.join(field.columns)}"
+    logged, learned = (schema.actions if schema else () for schema in (data.schema, codec.schema))
+    # Action columns are matched by position, and may have been renamed.
+    if any(name in learned and name != other for name, other in zip(logged, learned, strict=False)):
+        return f"its action columns are {', '.join(logged)}, and the policy's are {', '.join(learned)}"
     space, own = data.action_space, codec.actions
     # Masks have a column for each label, so a log that has them needs the very same labels.
     if (

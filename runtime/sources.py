@@ -62,7 +62,10 @@ def best_episodes(data: Dataset, share: float) -> Dataset:
         raise OffrlError(f"best_share ranks episodes by return, and {data.name} has no rewards; leave it at 1.")
     # Rounded first, or 7% of 100 would be 8.
     count = max(1, math.ceil(round(share * data.episodes, 9)))
-    return data.take(np.sort(np.argsort(-data.returns, kind="stable")[:count]))
+    best = data.take(np.sort(np.argsort(-data.returns, kind="stable")[:count]))
+    # Episodes that were chosen by their outcome are no test of the log's propensities.
+    vars(best)["propensity_fault"] = data.propensity_fault
+    return best
 
 
 def check_sources(algorithm: Algorithm, sampling: Sampling, *, log: bool, env: bool, held_out: bool) -> None:

@@ -18,7 +18,7 @@ def define(options: flags.FlagValues) -> None:
     flags.DEFINE_multi_string("policy", None, "A saved policy's folder; repeat the flag to compare several.", **own)
     shared.define_dataset(options)
     flags.DEFINE_list("estimators", None, f"By default those of {','.join(DEFAULT_ESTIMATORS)} that apply.", **own)
-    flags.DEFINE_float("discount", 0.99, "Of each later step.", **own)
+    shared.define_discount(options)
     flags.DEFINE_float("horizon", None, "Steps to cover, or inf; by default all that the log does.", **own)
     flags.DEFINE_string("interval", "bootstrap", "Or student_t, or bernstein.", **own)
     flags.DEFINE_float("confidence", 0.95, "Of the intervals.", **own)
@@ -53,7 +53,9 @@ def run(options: flags.FlagValues, rest: list[str]) -> dict[str, Any]:
             refused[name] = str(error)
             if options.estimators or len(refused) == len(names):
                 raise
-    by_policy = zip(*(evaluation.estimates(name) for name in names if name not in refused), strict=True)
+    names = [name for name in names if name not in refused]
+    evaluation.check_settings(names)
+    by_policy = zip(*map(evaluation.estimates, names), strict=True)
     estimates = [
         {"policy": path, **each.to_json()} for path, own in zip(options.policy, by_policy, strict=True) for each in own
     ]
@@ -61,10 +63,11 @@ def run(options: flags.FlagValues, rest: list[str]) -> dict[str, Any]:
 
 
 def describe(result: dict[str, Any]) -> str:
+    from offrl.runtime.ope.result import scope_in_words
+
     estimates, first = result["estimates"], result["estimates"][0]
-    covered = "whole episodes" if first["horizon"] is None else f"the first {first['horizon']:,} steps"
     behaviour = "is unknown" if first["behaviour_value"] is None else f"is {first['behaviour_value']:.4g}"
-    head = f"{first['episodes']:,} episodes; values cover {covered} at a discount of {first['discount']:g}."
+    head = f"{first['episodes']:,} episodes; values cover {scope_in_words(first['horizon'], first['discount'])}."
     interval = f"{100 * first['confidence']:g}% interval"
     rows = [("policy", "estimator", f"value ({interval})", "over the behaviour", "ESS", "verdict")]
     rows += [

@@ -15,7 +15,7 @@ def define(options: flags.FlagValues) -> None:
     own: dict[str, Any] = {"flag_values": options}
     shared.define_dataset(options)
     flags.DEFINE_string("workdir", None, "The folder for result.json, policy/ and report.html.", **own)
-    flags.DEFINE_float("discount", None, "By default 1 where episodes terminate, and 0.99 where they are cut.", **own)
+    shared.define_discount(options)
     flags.DEFINE_float("budget_minutes", 10, "On two cores; it sizes the training.", **own)
     flags.DEFINE_integer("seed", 0, "Of the split and of all that is trained.", **own)
 

@@ -55,6 +55,11 @@ def load_dataset(options: flags.FlagValues, flag: str = "dataset") -> offrl.Data
     return offrl.load(options[flag].value, **loading(options))
 
 
+def define_discount(options: flags.FlagValues) -> None:
+    described = "By default 1 where episodes terminate, and 0.99 where they are cut."
+    flags.DEFINE_float("discount", None, described, flag_values=options)
+
+
 def define_rollouts(options: flags.FlagValues, episodes: int) -> None:
     own: dict[str, Any] = {"flag_values": options}
     flags.DEFINE_string("policy", None, "A saved policy's folder, or random.", **own)

@@ -21,6 +21,7 @@ from offrl.runtime.ope.estimators import ESTIMATORS, Estimators
 from offrl.runtime.ope.parts import Finding
 from offrl.runtime.ope.question import INTERVAL_STREAM, Question
 from offrl.runtime.ope.result import ASSUMPTION, Estimate
+from offrl.runtime.ope.scope import scope_of
 from offrl.runtime.ope.targets import Trained, target_of, with_their_actions
 from offrl.runtime.sources import check_data
 
@@ -31,7 +32,7 @@ ENDLESS = (-math.inf, math.inf)
 
 @struct.dataclass
 class Options:
-    discount: float = static(0.99, "of each later step", "[0, 1]")
+    discount: float | None = static(None, "of each later step; by default it follows the log", "[0, 1]")
     interval: str = static("bootstrap", "how it is made", ("bootstrap", "student_t", "bernstein"))
     confidence: float = static(0.95, "of the intervals", "(0, 1)")
     min_ess: float = static(30.0, "under this effective sample size the log cannot tell", "[0, inf)")
@@ -43,8 +44,8 @@ class Options:
 def estimate(
     policy: Any,
     data: Dataset,
-    estimator: str | Sequence[str] = "dr",
-    discount: float = 0.99,
+    estimator: str | Sequence[str] = "wdr",
+    discount: float | None = None,
     *,
     horizon: float | None = None,
     interval: str = "bootstrap",
@@ -60,9 +61,10 @@ def estimate(
 
     Args:
         policy: a trained policy, in its acting mode; or a function from a batch of raw observations to the
-            probabilities of the log's actions, or to continuous actions.
+            probabilities of the log's actions, or to continuous actions. Labelled answers are read by their labels.
         data: episodes that the policy was not trained on.
         estimator: is, wis, pdis, wpdis, dr, wdr, magic, fqe, model, mis, dual_dice, gen_dice or best_dice.
+        discount: by default 1 where episodes terminate, and 0.99 where they are cut.
         horizon: the steps to cover; by default all that the log does. With `math.inf`, models reach past timeouts.
         interval: "bootstrap", "student_t", or "bernstein", which is wide but holds for any weights.
         min_ess: under this effective sample size, the answer is "cannot tell".
@@ -91,12 +93,16 @@ def estimate(
         raise OffrlError(f"The list of estimators is empty; choose from: {', '.join(ESTIMATORS)}.")
     for name in names:
         evaluation.check(name)
+    evaluation.check_settings(names)
     found = [list(own) if many_names else own[0] for own in zip(*map(evaluation.estimates, names), strict=True)]
     return found if many_policies else found[0]
 
 
 class Evaluation:
-    """Policies on one log. Its estimates share their horizon, folds and fitted parts. `options` are the `Options`."""
+    """Policies on one log. Its estimates share their horizon, folds and fitted parts.
+
+    `options` are the `Options`. If `data` is `part_of` a larger log, that one sets the default discount and horizon.
+    """
 
     def __init__(
         self,
@@ -105,6 +111,7 @@ class Evaluation:
         horizon: float | None = None,
         dynamics: Any = None,
         config: Mapping[str, Any] | None = None,
+        part_of: Dataset | None = None,
         **options: Any,
     ):
         check_dataset(data)
@@ -114,8 +121,10 @@ class Evaluation:
         if self.options.bandwidth is not None and data.action_space.kind == "discrete":
             raise OffrlError("A bandwidth is for continuous actions, and this log's are discrete; drop it.")
         check_data("An estimate", Sampling("episodes"), data, 1)
-        data = with_their_actions(data, policies)
-        self.question = Question(data, self.options.discount, horizon, settings, self.options.seed)
+        scope = scope_of(part_of or data, self.options.discount, horizon)
+        self._log, self._given = data, [name for name, value in settings_dict(config).items() if value is not None]
+        self._given += ["dynamics"] * (dynamics is not None) + ["fit_propensities"] * self.options.fit_propensities
+        self.question = Question(with_their_actions(data, policies), scope, settings, self.options.seed)
         self._targets = [target_of(policy, self.question, self.options.bandwidth) for policy in policies]
         self._estimators = Estimators(self._targets, self.options.fit_propensities, dynamics)
 
@@ -127,10 +136,23 @@ class Evaluation:
             raise OffrlError(f"The bernstein interval bounds weighted returns, which {name} is not; use bootstrap.")
         self._estimators.check(name)
 
+    def check_settings(self, names: Sequence[str]) -> None:
+        """Refuses what was given and would make no difference to any of these estimators."""
+        for setting in self._given:
+            if reason := self._estimators.why_unused(setting, names):
+                raise OffrlError(f"{setting} has no effect on {', '.join(names)}: {reason}; drop it.")
+
     def estimates(self, name: str) -> list[Estimate]:
         """One for each policy."""
         self.check(name)
         return [self._judge(name, index, found) for index, found in enumerate(self._estimators.findings(name))]
+
+    def _log_doubts(self, name: str) -> Iterator[str]:
+        """Those that hold for any policy."""
+        estimators = self._estimators
+        if estimators.uses_propensities(name) and not estimators.fits_propensities and self._log.propensity_fault:
+            yield f"the logged {self._log.propensity_fault}; mend them, or set fit_propensities"
+        yield from self.question.doubts
 
     @functools.cached_property
     def _trained_on(self) -> list[bool]:
@@ -141,6 +163,7 @@ class Evaluation:
         question, options, kind, estimators = self.question, self.options, ESTIMATORS[name], self._estimators
         fitted = estimators.uses_propensities(name) and estimators.fits_propensities
         unlogged = estimators.parts.unlogged_shares[index] if kind.modelled else None
+        found = found._replace(doubts=(*self._log_doubts(name), *found.doubts))
         if found.ess == 0 if unlogged is None else unlogged > ALL_UNLOGGED:
             doubts = ("no overlap: no logged episode follows the policy", *found.doubts)
             found = Finding(np.full(len(found.scores), np.nan), 0.0, doubts)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from offrl.algos.ope import dice, propensities, weighting
+from offrl.algos.ope import dice, weighting
 from offrl.algos.ope.weighting import Weights
 from offrl.data.errors import OffrlError
 from offrl.runtime.ope.networks import Networks
@@ -41,6 +41,11 @@ ESTIMATORS = {
     "model": MODELLED,
     "mis": Kind(modelled=True),
     **dict.fromkeys(dice.PRESETS, MODELLED),
+}
+# Settings that a behaviour model does not take.
+READERS = {
+    "steps": ("dr", "wdr", "magic", "fqe", "mis", *dice.PRESETS),
+    "target_rate": ("dr", "wdr", "magic", "fqe", "mis"),
 }
 
 
@@ -77,14 +82,26 @@ class Estimators:
                     "give a kernel's bandwidth, such as 0.2, or use fqe."
                 )
 
+    def why_unused(self, setting: str, names: Sequence[str]) -> str | None:
+        """Why none of these estimators reads this argument, or this setting of the fitted parts."""
+        if setting == "dynamics":
+            return None if "model" in names else "only the estimator model runs in it"
+        if setting == "fit_propensities":
+            return None if any(map(self.uses_propensities, names)) else "none of these estimators uses propensities"
+        if not self.fits_propensities and not any(ESTIMATORS[n].modelled or ESTIMATORS[n].doubly_robust for n in names):
+            return "these estimators fit nothing where propensities are logged"
+        if setting == "max_states":
+            return None if self._question.data.action_space.kind == "discrete" else "continuous actions have no tables"
+        if isinstance(self.parts, Tables):
+            return "this log's states repeat, so exact tables take the place of networks unless max_states is 0"
+        readers = READERS.get(setting, names)
+        return None if set(names) & set(readers) else f"only {', '.join(readers)} read it"
+
     def findings(self, name: str) -> list[Finding]:
         kind = ESTIMATORS[name]
         if kind.modelled and not kind.doubly_robust:
-            found = self._modelled(name)
-        else:
-            found = [self._weighted(kind, index) for index in range(len(self._targets))]
-        suspicions = self._suspicions if self.uses_propensities(name) else ()
-        return [each._replace(doubts=(*suspicions, *each.doubts)) for each in found]
+            return self._modelled(name)
+        return [self._weighted(kind, index) for index in range(len(self._targets))]
 
     def weights(self, index: int) -> Weights:
         return Weights.of(self._question.episodes, self._log_ratios(index))
@@ -95,13 +112,6 @@ class Estimators:
             return self._targets[index].log_probs - self.parts.behaviour.log_probs
         assert question.data.propensities is not None
         return self._targets[index].log_probs - np.log(question.data.propensities[question.rows])
-
-    @functools.cached_property
-    def _suspicions(self) -> tuple[str, ...]:
-        return tuple(
-            f"the logged propensities disagree with the logged actions: {sign}; mend them, or set fit_propensities"
-            for sign in (() if self.fits_propensities else propensities.disagreements(self._question.data))
-        )
 
     def _modelled(self, name: str) -> list[Finding]:
         if name == "model" and (self._dynamics is not None or isinstance(self.parts, Networks)):

@@ -2,7 +2,6 @@
 
 import functools
 import math
-import numbers
 from collections.abc import Callable
 from typing import Any
 
@@ -13,14 +12,11 @@ from offrl.algos.ope.fitted import Settings
 from offrl.algos.ope.weighting import Episodes
 from offrl.data import Dataset
 from offrl.data.actions import DiscreteActions
-from offrl.data.arguments import whole_number
-from offrl.data.errors import OffrlError
 from offrl.data.fields import describe_fields
 from offrl.runtime import chunks
 from offrl.runtime.fingerprints import hash_rows
+from offrl.runtime.ope.scope import Scope, lengths_and_cuts
 
-# One episode in this many may be left out, so that a log's unfinished tail does not set the horizon.
-SPARE_EVERY, MIN_EPISODES_TO_SPARE = 100, 10
 # Observations that are not declared as states count as few if each has this many steps, or there are so few in all.
 STEPS_PER_STATE, ALWAYS_FEW = 5, 100
 MAX_PAIRS = 2**24
@@ -30,22 +26,18 @@ FOLD_STREAM, DRAW_STREAM, INTERVAL_STREAM, SAMPLE_STREAM = range(4)
 class Question:
     """Arrays have an entry for each of `rows`, the log's steps that lie within the horizon."""
 
-    def __init__(self, data: Dataset, discount: float, horizon: float | None, settings: Settings, seed: int):
+    def __init__(self, data: Dataset, scope: Scope, settings: Settings, seed: int):
         assert data.rewards is not None
-        self.data, self.discount, self.settings, self.seed = data, discount, settings, seed
-        whole = Episodes(data.episode_lengths)
-        # Nothing follows a terminal, even where the log goes on.
-        lengths = whole.sums(whole.running_sums(data.terminals) == data.terminals).astype(int)
-        cut = ~data.terminals[whole.starts + lengths - 1]
-        self.horizon = _horizon(horizon, lengths, cut)
-        self.reaches_horizon = horizon != math.inf or not cut.any()
+        self.data, self.settings, self.seed = data, settings, seed
+        self.discount, self.horizon, self.reaches_horizon, self.doubts = scope
+        lengths, cut = lengths_and_cuts(data)
         kept = ~(cut & (lengths < self.horizon) & self.reaches_horizon)
         self.left_out, self.cut = int((~kept).sum()), int((kept & (cut | (lengths > self.horizon))).sum())
 
         self.episodes = Episodes(np.minimum(lengths[kept], self.horizon).astype(int))
-        self.rows = whole.starts[kept].repeat(self.episodes.lengths) + self.episodes.times
+        self.rows = data.episode_starts[kept].repeat(self.episodes.lengths) + self.episodes.times
         self.rewards = data.rewards[self.rows].astype(np.float64)
-        self.discounted_rewards = discount**self.episodes.times * self.rewards
+        self.discounted_rewards = self.discount**self.episodes.times * self.rewards
         self.returns = self.episodes.sums(self.discounted_rewards)
 
     def rng(self, stream: int) -> np.random.Generator:
@@ -104,22 +96,3 @@ class Question:
                 f"{len(self.episodes):,} logged episodes are cut."
             )
         return notes
-
-
-def _horizon(asked: Any, lengths: np.ndarray, cut: np.ndarray) -> float:
-    """By default the longest that the log covers: infinite if its episodes terminate."""
-    spare = math.ceil(len(lengths) / SPARE_EVERY) if len(lengths) >= MIN_EPISODES_TO_SPARE else 0
-    cuts = np.sort(lengths[cut])
-    # Those cut at a time limit are the longest of all, and leaving them out would bias the rest.
-    limits = cuts[(np.arange(len(cuts)) >= spare) | (cuts == lengths.max())]
-    covered = float(limits[0]) if limits.size else math.inf
-    if asked is None:
-        return covered
-    if isinstance(asked, numbers.Real) and asked == math.inf:
-        return math.inf
-    if whole_number("horizon", asked) > covered:
-        raise OffrlError(
-            f"The log's episodes are cut after {covered:,.0f} steps, before a horizon of {asked:,.0f}; ask for no more "
-            "than that, or for inf with an estimator that fits a model, such as fqe."
-        )
-    return float(asked)

@@ -12,6 +12,11 @@ BETTER, NOT_BETTER, CANNOT_TELL = "better", "not_better", "cannot_tell"
 ASSUMPTION = "It assumes that nothing unrecorded drove both the logged decisions and their outcomes."
 
 
+def scope_in_words(horizon: int | None, discount: float) -> str:
+    covered = "whole episodes" if horizon is None else f"the first {horizon:,} steps"
+    return f"{covered} at a discount of {discount:g}"
+
+
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Estimate:
     """A policy's expected discounted return from an episode's start, in the log's reward units.
@@ -53,8 +58,8 @@ class Estimate:
     def __repr__(self) -> str:
         found = f"{self.value:.4g}, {100 * self.confidence:g}% from {self.low:.4g} to {self.high:.4g}"
         found = f"cannot tell: {self.cannot_tell[0]}" if self.cannot_tell else found
-        covered = "whole episodes" if self.horizon is None else f"first {self.horizon:,} steps"
-        context = f"behaviour {self.behaviour_value:.4g}; ESS {self.ess:,.0f}; {covered}; discount {self.discount:g}"
+        scope = scope_in_words(self.horizon, self.discount)
+        context = f"behaviour {self.behaviour_value:.4g}; ESS {self.ess:,.0f}; {scope}"
         return f"Estimate({self.estimator}: {found}; {context}; {len(self.warnings)} warnings)"
 
     def to_json(self) -> dict[str, Any]:

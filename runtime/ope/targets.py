@@ -10,10 +10,11 @@ import jax
 import numpy as np
 
 from offrl.data import Dataset
-from offrl.data.actions import MAX_ACTIONS, ContinuousActions, DiscreteActions
+from offrl.data.actions import ContinuousActions, DiscreteActions
 from offrl.data.errors import OffrlError
 from offrl.runtime.actor import Memory, Seen
 from offrl.runtime.fit import as_seen_by, check_log
+from offrl.runtime.ope import answers
 from offrl.runtime.ope.question import DRAW_STREAM, Question
 from offrl.runtime.policy import Policy
 
@@ -171,39 +172,22 @@ class Function(Target):
 
     def __init__(self, function: Callable[[Any], Any], question: Question, bandwidth: float | None):
         super().__init__(question, bandwidth)
-        self._ask = functools.partial(_call, function, question.data)
+        answers.check_row_order(function, question.data)
+        self._ask = functools.partial(answers.ask, function, question.data)
 
     def _act(self, memory: Memory, seen: Seen, rng: np.random.Generator) -> tuple[np.ndarray, Memory]:
         if isinstance(self.space, DiscreteActions):
             return rng.multinomial(1, self._probabilities(memory, seen)).argmax(1), memory
-        actions = self._ask(seen.parts)
-        if actions.size != len(seen.first) * self.space.size:
-            raise OffrlError(
-                f"The policy returned shape {actions.shape}; return an action ({self.space}) for each row."
-            )
-        return actions.reshape(len(seen.first), -1).astype(np.float32), memory
+        return self._ask(seen.parts).astype(np.float32), memory
 
     def _probabilities(self, memory: Memory, seen: Seen) -> np.ndarray:
         given = self._ask(seen.parts)
-        if given.shape != (len(seen.first), self.space.size):
-            raise OffrlError(
-                f"The policy returned shape {given.shape} for {len(seen.first)} observations; return a row for each, "
-                f"with a probability for each of the log's actions ({self.space})."
-            )
         if (given < 0).any() or (np.abs(given.sum(1) - 1) > SUM_TOLERANCE).any():
             raise OffrlError("The policy returned rows that are not probabilities; make each non-negative, with sum 1.")
         allowed = given if seen.masks is None else given * seen.masks
         if not allowed.any(1).all():
             raise OffrlError("In some state the policy chooses only actions that the mask forbids; give it a fallback.")
         return allowed / allowed.sum(1, keepdims=True)
-
-
-def _call(function: Callable[[Any], Any], data: Dataset, parts: dict[str, np.ndarray]) -> np.ndarray:
-    parts = {name: part.astype(int) if name in data.categories else part.copy() for name, part in parts.items()}
-    answer = np.asarray(function(data.shown(parts)))
-    if answer.dtype.kind not in "biuf" or not np.isfinite(answer).all():
-        raise OffrlError("The policy returned something other than finite numbers; mend the function.")
-    return answer.astype(np.float64)
 
 
 def with_their_actions(data: Dataset, policies: Sequence[Any]) -> Dataset:
@@ -224,8 +208,8 @@ def with_their_actions(data: Dataset, policies: Sequence[Any]) -> Dataset:
             )
         elif labels and data.action_space.origin == "inferred" and data.store.masks is None:
             # Numbered actions that were never logged still have a column.
-            width = _call(policy, data, {name: part[:1] for name, part in data.store.parts.items()}).size
-            labels = list(range(width)) if width <= MAX_ACTIONS and set(labels) < set(range(width)) else labels
+            numbered = answers.numbered_actions(policy, data)
+            labels = list(numbered) if set(labels) < set(numbered) else labels
     grown = len(labels) > data.action_space.size
     return dataclasses.replace(data, action_space=DiscreteActions(tuple(labels))) if grown else data
 

@@ -17,6 +17,7 @@ from offrl.algos.ope.fitted import Settings
 from offrl.data import Dataset
 from offrl.data.dataset import check_dataset
 from offrl.data.errors import OffrlError
+from offrl.data.propensities import CURE
 from offrl.data.sampling import Sampling
 from offrl.runtime import files
 from offrl.runtime import workdir as folders
@@ -24,11 +25,12 @@ from offrl.runtime.ope import networks
 from offrl.runtime.ope.estimation import Evaluation, Options
 from offrl.runtime.ope.question import Question
 from offrl.runtime.ope.result import ASSUMPTION, Estimate
+from offrl.runtime.ope.scope import scope_of
 from offrl.runtime.policy import Policy
 from offrl.runtime.result import hardware, versions
 from offrl.runtime.selection import shortlist as plans
 from offrl.runtime.selection.departures import departures
-from offrl.runtime.selection.verdict import judge
+from offrl.runtime.selection.verdict import reasons_for
 from offrl.runtime.sources import check_data
 from offrl.runtime.training import train
 
@@ -36,7 +38,6 @@ RANKING, CANDIDATES, POLICY = "ranking.json", "candidates", "policy"
 MIN_EPISODES, MAX_ACTIONS, MAX_EPISODE_STEPS = 10, 1000, 10_000
 TRAINING_SHARE = 0.6  # the rest is halved
 LAST_START = 0.6  # of the budget: no population starts later
-TERMINATING_SHARE, CUT_DISCOUNT = 0.9, 0.99
 SHOWN_ESTIMATORS = ("wdr", "wpdis", "fqe")  # the first decides
 
 
@@ -78,9 +79,8 @@ def select(
     """
     started = time.monotonic()
     _check(data, budget_minutes)
-    if discount is None:
-        discount = 1.0 if data.terminals[data.ends].mean() >= TERMINATING_SHARE else CUT_DISCOUNT
     options = with_settings(Options(), {"discount": discount, "seed": seed})
+    options = dataclasses.replace(options, discount=scope_of(data, options.discount).discount)
     folder = None if workdir is None else Path(workdir).expanduser()
     plan = {"data_hash": data.hash, "discount": options.discount, "seed": options.seed, "minutes": budget_minutes}
     plan["actions"] = str(data.action_space)
@@ -110,6 +110,8 @@ def _check(data: Any, budget_minutes: Any) -> None:
     if data.episodes < MIN_EPISODES:
         raise OffrlError(f"select splits by episode and needs at least {MIN_EPISODES}, not {data.episodes}; log more.")
     check_data("select", Sampling("episodes"), data, 1)
+    if data.propensity_fault:
+        raise OffrlError(f"The {data.propensity_fault}; {CURE}.")
 
 
 @contextlib.contextmanager
@@ -138,8 +140,9 @@ class _Search:
         self._folder, self._progress = folder, progress
         self._training, rest = dataclasses.replace(data, env=None).split(TRAINING_SHARE, options.seed)
         self._ranking, self._test = rest.split(0.5, options.seed)
-        self._states_repeat = Question(self._training, options.discount, None, Settings(), 0).table is not None
-        self._trials = plans.shortlist(self._training, options.discount, self._states_repeat)
+        self._scope = scope_of(data, options.discount)
+        self._states_repeat = Question(self._training, self._scope, Settings(), 0).table is not None
+        self._trials = plans.shortlist(self._training, self._scope.discount, self._states_repeat)
 
     def finish(self, started: float) -> Selection:
         path = self._folder and self._folder / RANKING
@@ -154,7 +157,7 @@ class _Search:
         self._say(f"Testing {winner.name} on {self._test.episodes:,} untouched episodes.")
         evaluation = self._evaluation([winner], self._test, plans.TESTING_SHARE)
         estimates = [evaluation.estimates(name)[0] for name in SHOWN_ESTIMATORS]
-        verdict, reasons = judge(estimates[0], evaluation.question)
+        verdict, reasons = estimates[0].verdict, reasons_for(estimates[0])
         if dropped := [trial.algo for trial in self._trials[ranking["trials"] :]]:
             reasons.insert(-1, f"The budget left no time for {', '.join(dropped)}.")
         parts = {"training": self._training, "selection": self._ranking, "test": self._test}
@@ -168,6 +171,7 @@ class _Search:
             "other_estimates": [each.to_json() for each in estimates[1:]],
             "candidates": ranking["candidates"],
             "discount": self._options.discount,
+            "horizon": estimates[0].horizon,
             "seed": self._options.seed,
             "episodes": {name: part.episodes for name, part in parts.items()},
             "data": self._data.summary(),
@@ -225,11 +229,13 @@ class _Search:
                 yield Candidate(f"{trial.algo} ({', '.join([*swept, mode])})", policy.with_mode(mode))
 
     def _evaluation(self, candidates: list[Candidate], data: Dataset, share: float) -> Evaluation:
-        wanted = networks.usual_updates(data.episode_lengths.max(), self._options.discount)
+        wanted = networks.usual_updates(data.episode_lengths.max(), self._scope.discount)
         # The estimators' networks are half as wide as the candidates'.
         steps = plans.affordable(wanted, len(candidates) * Settings.folds, 2 * share * self._minutes)
         policies, options = [each.policy for each in candidates], self._options
-        return Evaluation(policies, data, config={"steps": steps}, discount=options.discount, seed=options.seed)
+        return Evaluation(
+            policies, data, config={"steps": steps}, part_of=self._data, discount=options.discount, seed=options.seed
+        )
 
     def _say(self, message: str) -> None:
         if self._progress:

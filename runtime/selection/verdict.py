@@ -1,15 +1,10 @@
-"""A verdict on the winner, with its reasons in words."""
+"""The reasons for the verdict on the winner, in words."""
 
-from offrl.runtime.ope.question import Question
-from offrl.runtime.ope.result import ASSUMPTION, BETTER, CANNOT_TELL, NOT_BETTER, Estimate
-
-# Of the discounted weight of the logged steps. Below it, an estimate speaks only of how episodes begin.
-LEAST_COVERED = 0.5
+from offrl.runtime.ope.result import ASSUMPTION, BETTER, CANNOT_TELL, NOT_BETTER, Estimate, scope_in_words
 
 
-def judge(estimate: Estimate, question: Question) -> tuple[str, list[str]]:
-    """`estimate` is of the test episodes, which `question` is about."""
-    verdict, discount = estimate.verdict, question.discount
+def reasons_for(estimate: Estimate) -> list[str]:
+    """`estimate` is of the test episodes."""
     gain = (
         f"On {estimate.episodes:,} test episodes, the policy is estimated at {estimate.value:.4g} against "
         f"{estimate.behaviour_value:.4g} for current practice: a difference of {estimate.difference:+.4g}, with a "
@@ -20,13 +15,8 @@ def judge(estimate: Estimate, question: Question) -> tuple[str, list[str]]:
         NOT_BETTER: "No part of the interval is above zero.",
         CANNOT_TELL: "That does not settle it; more episodes, or more varied actions in them, would.",
     }
-    reasons = [] if estimate.cannot_tell else [gain, meaning[verdict]]
-    lengths = question.data.episode_lengths
-    whole = lengths.sum() if discount == 1 else ((1 - discount**lengths) / (1 - discount)).sum()
-    if (covered := (discount**question.episodes.times).sum() / whole) < LEAST_COVERED:
-        verdict = CANNOT_TELL
-        reasons = [
-            f"Episodes are cut at different lengths, so an estimate can cover only {covered:.0%} of the log. If they "
-            "ended because the task did, declare the role terminal."
-        ]
-    return verdict, list(dict.fromkeys([*reasons, *estimate.warnings, ASSUMPTION]))
+    scope = f"Values cover {scope_in_words(estimate.horizon, estimate.discount)}."
+    reasons = [] if estimate.cannot_tell else [gain, meaning[estimate.verdict]]
+    return list(
+        dict.fromkeys([*reasons, *(each for each in estimate.warnings if each != ASSUMPTION), scope, ASSUMPTION])
+    )

@@ -17,6 +17,10 @@ def looked_up(table):
     return lambda states: np.asarray(table)[states.astype(int)]
 
 
+def bandit(states, actions, rewards, **options):
+    return offrl.Dataset.from_arrays(states, actions, rewards, np.ones(len(actions), bool), **options)
+
+
 def leaning(mdp, strength):
     """A policy that prefers the better actions."""
     q_values = mdp.q_values()

@@ -14,14 +14,10 @@ from offrl.cli import main
 from offrl.envs import tasks
 from offrl.runtime.ope.estimators import ESTIMATORS
 from tests.helpers import patience_log, train
-from tests.ope.tasks import MODELLED, WEIGHTED, ending_mdp, icu_sepsis, leaning, looked_up, patients, two_steps
+from tests.ope.tasks import MODELLED, WEIGHTED, bandit, ending_mdp, icu_sepsis, leaning, looked_up, patients, two_steps
 
 MDP = ending_mdp()
 TARGET = leaning(MDP, 0.5)
-
-
-def bandit(states, actions, rewards, **options):
-    return offrl.Dataset.from_arrays(states, actions, rewards, np.ones(len(actions), bool), **options)
 
 
 @pytest.mark.parametrize("cut", [None, 4])
@@ -120,6 +116,24 @@ def test_horizons():
         offrl.estimate(policy, data, "fqe", horizon=6)
 
 
+@pytest.mark.parametrize(("flag", "discount", "horizon"), [("terminals", 1, None), ("timeouts", 0.99, 2)])
+def test_the_default_discount_and_horizon_follow_the_log(flag, discount, horizon):
+    found = offrl.estimate(looked_up(np.eye(2)), two_steps(50, flag))
+    assert (found.value, found.discount, found.horizon) == (pytest.approx(discount), discount, horizon)
+    assert f"at a discount of {discount}" in repr(found)
+
+
+def test_a_default_horizon_that_misses_most_of_the_log_cannot_tell():
+    """Action 1 pays 1 on an episode's first step, and costs 1 on each later one."""
+    lengths = np.arange(400) % 20 + 1
+    first = np.isin(np.arange(lengths.sum()), lengths.cumsum() - lengths)
+    actions = np.random.default_rng(0).integers(2, size=len(first))
+    logged = {"timeouts": np.roll(first, -1), "propensities": np.full(len(first), 0.5)}
+    data = offrl.Dataset.from_arrays(first * 1.0, actions, actions * (2 * first - 1), **logged)
+    assert "cut at different lengths" in offrl.estimate(looked_up([[0, 1]] * 2), data).cannot_tell[0]
+    assert offrl.estimate(looked_up([[0, 1]] * 2), data, horizon=1).verdict == "better"
+
+
 def test_an_unfinished_tail_is_left_out_and_counted():
     data = two_steps(10)
     unfinished = offrl.Dataset.from_arrays(
@@ -156,28 +170,6 @@ def test_a_fitted_behaviour_is_marked_and_calibrated():
     assert (found.propensities, "fitted behaviour model" in found.warnings[0]) == ("fitted", True)
     assert propensities.calibration_error(found.calibration) < 0.02
     assert found.calibration[0].observed < 0.1 < 0.6 < found.calibration[-1].observed
-
-
-@pytest.mark.parametrize("fault", ["shuffled", "uniform", "greedy"])
-def test_propensities_that_the_actions_contradict(fault):
-    behaviour = np.array([[0.8, 0.2, 0.0], [0.7, 0.1, 0.2]] * 3)
-    data = MDP.sample(behaviour, 1000)
-    assert not list(propensities.disagreements(data))
-    wrong = {
-        "shuffled": np.random.default_rng(0).permutation(data.propensities),
-        "uniform": np.full(len(data), 1 / 3),
-        "greedy": behaviour.max(1)[data.observations.astype(int)],
-    }
-    data = dataclasses.replace(data, propensities=wrong[fault])
-    assert "disagree" in offrl.estimate(looked_up(behaviour), data, "wdr").cannot_tell[0]
-    assert not offrl.estimate(looked_up(behaviour), data, "wdr", fit_propensities=True).cannot_tell
-
-
-def test_a_density_in_other_units():
-    actions = np.random.default_rng(0).uniform(0, 0.1, 500)
-    for density, wrong in ((10, False), (0.5, True)):
-        data = bandit(np.zeros(500), actions, actions, propensities=np.full(500, density))
-        assert bool(list(propensities.disagreements(data))) == wrong
 
 
 def test_a_kernel_evaluates_the_policy_under_its_noise():
@@ -269,6 +261,11 @@ def test_training_episodes_are_recognised(kind, tmp_path):
         ({"horizon": 0}, "horizon must be"),
         ({"bandwidth": 0.1}, "for continuous actions"),
         ({"config": {"fold": 3}}, "did you mean 'folds'"),
+        ({"dynamics": "runs/model"}, "dynamics has no effect on wdr"),
+        ({"fit_propensities": True, "estimator": "fqe"}, "none of these estimators uses"),
+        ({"config": {"hidden_sizes": (8,)}}, "exact tables take the place"),
+        ({"config": {"max_states": 0}, "estimator": "wis"}, "fit nothing"),
+        ({"config": {"max_states": 0, "steps": 5}, "estimator": "model"}, "steps has no effect on model"),
         ({"policy": "runs/policy"}, "offrl.load_policy"),
         ({"policy": lambda states: np.ones((len(states), 2))}, "not probabilities"),
         ({"policy": lambda states: np.zeros(len(states))}, "a probability for each"),

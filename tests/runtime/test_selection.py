@@ -90,12 +90,35 @@ def test_episodes_cut_at_all_lengths_cannot_tell():
     assert "terminal" in selection.reasons[0]
 
 
+def test_select_estimate_the_command_and_the_report_give_one_value(tmp_path, capsys):
+    """Each of five steps pays 100 whatever is done, so every policy is worth 500."""
+    actions, steps = np.random.default_rng(0).integers(2, size=2000), np.arange(2000) % 5
+    np.savez(tmp_path / "log.npz", observations=steps, actions=actions, rewards=[100] * 2000, terminals=steps == 4)
+    data = offrl.load(tmp_path / "log.npz")
+    selection = offrl.select(data, budget_minutes=0.01, workdir=tmp_path / "run", progress=False)
+    main(["ope", f"--policy={tmp_path / 'run' / 'policy'}", f"--dataset={tmp_path / 'log.npz'}", "--json"])
+    printed = json.loads(capsys.readouterr().out)["estimates"]
+    for found in (selection.result["estimate"], offrl.estimate(selection.policy, data).to_json(), *printed):
+        assert (found["value"], found["discount"], found["horizon"]) == (pytest.approx(500), 1, None)
+    assert "whole episodes at a discount of 1." in Page((tmp_path / "run" / "report.html").read_text()).text
+
+
+def test_the_whole_log_sets_the_horizon_of_each_part():
+    lengths = np.r_[[3] * 3, [4] * 97]
+    ends, actions = np.isin(np.arange(397), lengths.cumsum() - 1), np.arange(397) % 2
+    data = offrl.Dataset.from_arrays(np.zeros(397), actions, np.ones(397), timeouts=ends)
+    selection = offrl.select(data, budget_minutes=0.01, progress=False)
+    assert selection.result["horizon"] == offrl.estimate(selection.policy, data).horizon == 3
+    assert {each["horizon"] for each in selection.result["candidates"]} == {3}
+
+
 @pytest.mark.parametrize(
     ("frame", "roles", "message"),
     [
         (clinic(9), {}, "at least 10"),
         (clinic().assign(care=range(3000)), {}, "at most 1,000 actions"),
         (clinic(10_001).assign(id=0), {"episode": "id"}, "at most 10,000 steps"),
+        (clinic().assign(p=0.7), {"propensity": "p"}, "propensities disagree with the logged actions"),
         (clinic(), {"reward": None}, "reward"),
     ],
 )

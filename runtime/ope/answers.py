@@ -1,0 +1,151 @@
+"""Asks a user's function about rows of a log. Whatever in its answer has labels is read by them."""
+
+import json
+import numbers
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from offrl.data import Dataset
+from offrl.data.actions import MAX_ACTIONS, DiscreteActions
+from offrl.data.errors import OffrlError
+
+PROBED_ROWS, SHOWN = 256, 12
+
+type Parts = dict[str, np.ndarray]
+
+
+def ask(function: Callable[[Any], Any], data: Dataset, parts: Parts) -> np.ndarray:
+    """A row for each observation, with a column for each discrete action, or each dimension of a continuous one."""
+    space, (labels, values) = data.action_space, _call(function, data, parts)
+    discrete = isinstance(space, DiscreteActions)
+    if labels is not None and (discrete or space.size > 1 or len(labels) > 1):
+        return values[:, _places(labels, data)]
+    if values[0].size != space.size or (discrete and values.ndim != 2):
+        raise _misshapen(data, f"shape {values.shape[1:]} for each observation")
+    return values.reshape(len(values), -1)
+
+
+def numbered_actions(function: Callable[[Any], Any], data: Dataset) -> range:
+    """The actions that its answer has columns for, if those are 0, 1, 2 and so on."""
+    labels, values = _call(function, data, {name: part[:1] for name, part in data.store.parts.items()})
+    actions = range(min(values.size, MAX_ACTIONS))
+    return actions if labels is None or set(map(_key, labels)) == set(map(_key, actions)) else range(0)
+
+
+def check_row_order(function: Callable[[Any], Any], data: Dataset) -> None:
+    """Refuses a function that rearranges its rows and drops their index, as a sort or a merge may."""
+    rng = np.random.default_rng(0)
+    rows = np.sort(rng.choice(len(data), min(len(data), PROBED_ROWS), replace=False))
+    order = rng.permutation(len(rows))
+    first, again, shuffled = (
+        ask(function, data, {name: part[each] for name, part in data.store.parts.items()})
+        for each in (rows, rows, rows[order])
+    )
+    tolerance = 1e-3 * np.abs(first).max(0)
+    moved = (np.abs(first[order] - shuffled) > tolerance).any(1).sum()
+    # One that draws at random cannot be checked this way.
+    if moved > 1 and (np.abs(first - again) <= tolerance).all():
+        raise OffrlError(
+            "The policy's answer for an observation changes with its place among the rows; return the rows in the "
+            "order given, or keep their index."
+        )
+
+
+def _call(function: Callable[[Any], Any], data: Dataset, parts: Parts) -> tuple[list[Any] | None, np.ndarray]:
+    """The labels of the answer's columns, if it has any, and its rows in the order of `parts`."""
+    # The first row is given twice, so that an index of looked-up states can never pass for one of row numbers.
+    rows = np.r_[: len(next(iter(parts.values()))), 0]
+    parts = {name: part[rows].astype(int) if name in data.categories else part[rows] for name, part in parts.items()}
+    answer = _unwrapped(function(data.shown(parts)), len(rows))
+    if isinstance(answer, Mapping | pd.DataFrame) and len(answer.keys()):
+        labels, columns = list(answer.keys()), [_numbers(_in_order(column, len(rows))) for _, column in answer.items()]
+        if misfits := [column.shape for column in columns if column.shape not in ((), rows.shape)]:
+            raise _misshapen(data, f"a column of shape {misfits[0]} for {len(rows)} observations")
+        return labels, np.stack([np.broadcast_to(column, rows.shape) for column in columns], 1)[:-1]
+    if (values := _numbers(answer)).shape[:1] != rows.shape:
+        raise _misshapen(data, f"shape {values.shape} for {len(rows)} observations")
+    return None, values[:-1]
+
+
+def _unwrapped(answer: Any, rows: int) -> Any:
+    """Every kind of table as a DataFrame or a dict of columns."""
+    if hasattr(answer, "to_pandas"):  # Arrow, Polars and xarray
+        answer = answer.to_pandas()
+    if isinstance(answer, pd.Series):
+        answer = _in_order(answer, rows).tolist()
+    if isinstance(answer, np.ndarray) and answer.dtype.names:
+        return {name: answer[name] for name in answer.dtype.names}
+    if hasattr(answer, "_asdict"):
+        return answer._asdict()
+    if isinstance(answer, list | tuple) and any(hasattr(row, "keys") or hasattr(row, "_asdict") for row in answer):
+        return pd.DataFrame([_record(row) for row in answer])
+    return answer
+
+
+def _record(row: Any) -> dict[Any, Any]:
+    return row._asdict() if hasattr(row, "_asdict") else dict(row) if hasattr(row, "keys") else {}
+
+
+def _in_order(column: Any, rows: int) -> Any:
+    """A Series whose index numbers the given rows goes back to their order. Any other index came from a lookup."""
+    if isinstance(column, pd.Series):
+        for level in range(column.index.nlevels):  # a groupby puts its keys before the rows' numbers
+            index = column.index.get_level_values(level).to_numpy()
+            if index.dtype.kind in "iu" and np.array_equal(np.sort(index), np.arange(rows)):
+                return column.iloc[np.argsort(index)]
+    return column
+
+
+def _numbers(answer: Any) -> np.ndarray:
+    try:
+        values = np.asarray(answer.tolist() if getattr(answer, "dtype", None) == np.dtype(object) else answer)
+    except ValueError:
+        values = np.array(np.nan)
+    if values.dtype.kind not in "biuf" or not np.isfinite(values).all():
+        raise OffrlError("The policy returned something other than finite numbers, one in each cell; mend it.")
+    return values.astype(np.float64)
+
+
+def _key(label: Any) -> str:
+    """The same for 1, 1.0 and "1", and for a tuple and the label that combines several action columns."""
+    if isinstance(label, tuple):
+        return json.dumps([each.item() if isinstance(each, np.generic) else each for each in label], default=str)
+    if isinstance(label, numbers.Real | np.bool_):
+        return str(int(float(label))) if float(label).is_integer() else str(np.float32(float(label)))
+    return str(label)
+
+
+def _places(labels: Sequence[Any], data: Dataset) -> list[int]:
+    """Where among `labels` each of the log's actions, or action columns, is."""
+    space = data.action_space
+    if isinstance(space, DiscreteActions):
+        wanted: Sequence[Any] = space.labels
+    else:
+        wanted = data.schema.actions if data.schema and data.schema.actions else range(space.size)
+    places, known = {_key(label): place for place, label in enumerate(labels)}, set(map(_key, wanted))
+    problems = {
+        "lacks": [label for label in wanted if _key(label) not in places],
+        "has the unknown": [label for label in labels if _key(label) not in known],
+        "repeats": [label for place, label in enumerate(labels) if places[_key(label)] != place],
+    }
+    if found := [f"{problem} {_listed(each)}" for problem, each in problems.items() if each]:
+        raise OffrlError(
+            f"The policy's answer is read by its columns' labels, and it {' and '.join(found)}; give one column for "
+            f"each of {_listed(wanted)}, or a plain array in that order."
+            + " Declare actions that were never logged in action_labels."
+            * (space.kind == "discrete")
+        )
+    return [places[_key(label)] for label in wanted]
+
+
+def _listed(labels: Sequence[Any]) -> str:
+    return ", ".join(map(repr, labels[:SHOWN])) + ", ..." * (len(labels) > SHOWN)
+
+
+def _misshapen(data: Dataset, what: str) -> OffrlError:
+    space = data.action_space
+    holding = "a probability for each of the log's actions" if space.kind == "discrete" else "an action"
+    return OffrlError(f"The policy returned {what}; return a row for each, with {holding} ({space}).")
