@@ -46,17 +46,28 @@ def fault(data: Dataset) -> str | None:
     return sign and f"propensities disagree with the logged actions: {sign}"
 
 
+def for_learning(data: Dataset) -> np.ndarray | None:
+    """The logged propensities, unless weights from them would mislead a learner."""
+    return None if data.propensity_fault or _narrow_constant(data) else data.propensities
+
+
 def findings(data: Dataset) -> Iterator[str]:
-    space, given = data.action_space, data.propensities
     if data.propensity_fault:
-        yield f"The {data.propensity_fault}. Nothing will use them; {CURE}."
-    elif given is not None and isinstance(space, DiscreteActions) and data.store.masks is None and np.ptp(given) == 0:
-        count = len(np.unique(data.actions))
-        if count * (given[0] - _rounding(given[:1])) > 1 + SLACK:
-            yield (
-                f"Every propensity is {given[0]:.3g}, which says that a step could draw only some of the {count:,} "
-                f"actions, so weights can evaluate no policy that takes the others. If that is not so, {CURE}."
-            )
+        yield f"The {data.propensity_fault}. Nothing will rely on them; {CURE}."
+    elif constant := _narrow_constant(data):
+        yield (
+            f"Every propensity is {constant:.3g}, which says that a step could draw only some of the actions, so "
+            f"weights can evaluate no policy that takes the others. If that is not so, {CURE}."
+        )
+
+
+def _narrow_constant(data: Dataset) -> float | None:
+    """The one propensity of every step, if it is too large for all the allowed actions to have had it."""
+    given, masks = data.propensities, data.store.masks
+    if given is None or not isinstance(data.action_space, DiscreteActions) or np.ptp(given) > 0:
+        return None
+    count = len(np.unique(data.actions)) if masks is None else masks[: len(data)].sum(1).mean()
+    return float(given[0]) if count * (given[0] - _rounding(given[:1])) > 1 + SLACK else None
 
 
 def _signs(data: Dataset, propensities: np.ndarray) -> Iterator[str]:

@@ -11,6 +11,7 @@ from jax import Array
 from offrl.data.batch import Batch, Observations
 from offrl.data.codec import Codec
 from offrl.data.dataset import Dataset
+from offrl.data.propensities import for_learning
 
 UNITS = ("transitions", "steps", "sarsa", "episodes")
 LOG_PROPENSITIES = "log_propensities"
@@ -45,6 +46,7 @@ class Table(struct.PyTreeNode):
         """A table over the dataset's own memory."""
         rows = np.arange(len(data), dtype=np.int32)
         begins = np.concatenate([[True], ~data.store.continues[:-1]])
+        propensities = for_learning(data)
         return cls(
             observations=data.store.parts,
             masks=data.store.masks,
@@ -54,9 +56,7 @@ class Table(struct.PyTreeNode):
             terminals=data.terminals,
             positions=rows - np.maximum.accumulate(np.where(begins, rows, 0)),
             # For a `prepare` hook, whose own columns then take its place.
-            extras={}
-            if data.propensities is None or data.propensity_fault
-            else {LOG_PROPENSITIES: np.log(data.propensities).astype(np.float32)},
+            extras={} if propensities is None else {LOG_PROPENSITIES: np.log(propensities).astype(np.float32)},
             head=np.int32(0),
             size=np.int32(len(data)),
             codec=codec,

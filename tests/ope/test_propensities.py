@@ -94,6 +94,7 @@ def test_a_constant_that_is_too_large_gives_no_verdict(constant, count):
     assert f"add up to {constant * count:g}" in repeating.propensity_fault
     # Where no observation repeats, each might have had only some of the actions.
     assert any(f"Every propensity is {constant}" in note for note in distinct.notes)
+    assert not Table.from_dataset(distinct, Codec.fit(distinct)[0]).extras
     assert offrl.estimate(lambda rows: np.eye(count)[[1] * len(rows)], distinct, "wis").verdict == "cannot_tell"
 
 
