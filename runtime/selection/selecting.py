@@ -17,6 +17,7 @@ from offrl.algos.ope.fitted import Settings
 from offrl.data import Dataset
 from offrl.data.dataset import check_dataset
 from offrl.data.errors import OffrlError
+from offrl.data.outputs import writable
 from offrl.data.propensities import CURE
 from offrl.data.sampling import Sampling
 from offrl.runtime import files
@@ -27,7 +28,8 @@ from offrl.runtime.ope.question import Question
 from offrl.runtime.ope.result import ASSUMPTION, Estimate
 from offrl.runtime.ope.scope import scope_of
 from offrl.runtime.policy import Policy
-from offrl.runtime.result import hardware, versions
+from offrl.runtime.releases import versions
+from offrl.runtime.result import hardware
 from offrl.runtime.selection import shortlist as plans
 from offrl.runtime.selection.departures import departures
 from offrl.runtime.selection.verdict import reasons_for
@@ -81,7 +83,7 @@ def select(
     _check(data, budget_minutes)
     options = with_settings(Options(), {"discount": discount, "seed": seed})
     options = dataclasses.replace(options, discount=scope_of(data, options.discount).discount)
-    folder = None if workdir is None else Path(workdir).expanduser()
+    folder = None if workdir is None else folders.checked(workdir)
     plan = {"data_hash": data.hash, "discount": options.discount, "seed": options.seed, "minutes": budget_minutes}
     plan["actions"] = str(data.action_space)
     with _claimed(folder, plan):
@@ -120,6 +122,7 @@ def _claimed(folder: Path | None, plan: dict[str, Any]) -> Iterator[None]:
     if folder is None:
         yield
         return
+    writable(folder / folders.SELECTION, "selection", lambda path: files.holds_keys(path, "format", "data_hash"))
     with folders.locked(folder):
         if (folder / folders.SELECTION).exists():
             saved = files.read_versioned(folder / folders.SELECTION, "selection", folders.FORMAT)
@@ -128,8 +131,7 @@ def _claimed(folder: Path | None, plan: dict[str, Any]) -> Iterator[None]:
                 raise OffrlError(f"{folder} holds a selection that differs in {', '.join(differing)}; choose another.")
         else:
             for name in (folders.CONFIG, folders.RESULT, RANKING, CANDIDATES, POLICY, folders.REPORT):
-                if (folder / name).exists():
-                    raise OffrlError(f"{folder} holds a {name} that no selection describes; choose another workdir.")
+                writable(folder / name, "selection")
             files.write_json(folder / folders.SELECTION, {"format": folders.FORMAT, **plan})
         yield
 
