@@ -10,6 +10,7 @@ import numpy as np
 from offrl.algos.ope import dice, weighting
 from offrl.algos.ope.weighting import Weights
 from offrl.data.errors import OffrlError
+from offrl.data.fields import describe_fields
 from offrl.runtime.ope.networks import Networks
 from offrl.runtime.ope.parts import Finding, Tables
 from offrl.runtime.ope.question import INTERVAL_STREAM
@@ -94,6 +95,8 @@ class Estimators:
             return None if self._question.data.action_space.kind == "discrete" else "continuous actions have no tables"
         if isinstance(self.parts, Tables):
             return "this log's states repeat, so exact tables take the place of networks unless max_states is 0"
+        if setting == "encoder" and not any(field.kind == "image" for field in describe_fields(self._question.data)):
+            return "the observations hold no images"
         readers = READERS.get(setting, names)
         return None if set(names) & set(readers) else f"only {', '.join(readers)} read it"
 

@@ -266,6 +266,7 @@ def test_training_episodes_are_recognised(kind, tmp_path):
         ({"config": {"hidden_sizes": (8,)}}, "exact tables take the place"),
         ({"config": {"max_states": 0}, "estimator": "wis"}, "fit nothing"),
         ({"config": {"max_states": 0, "steps": 5}, "estimator": "model"}, "steps has no effect on model"),
+        ({"config": {"max_states": 0, "encoder": "nature"}}, "hold no images"),
         ({"policy": "runs/policy"}, "offrl.load_policy"),
         ({"policy": lambda states: np.ones((len(states), 2))}, "not probabilities"),
         ({"policy": lambda states: np.zeros(len(states))}, "a probability for each"),
