@@ -55,6 +55,11 @@ def load_dataset(options: flags.FlagValues, flag: str = "dataset") -> offrl.Data
     return offrl.load(options[flag].value, **loading(options))
 
 
+def define_discount(options: flags.FlagValues) -> None:
+    described = "By default 1 where episodes terminate, and 0.99 where they are cut."
+    flags.DEFINE_float("discount", None, described, flag_values=options)
+
+
 def define_environment(options: flags.FlagValues, described: str) -> None:
     flags.DEFINE_string("env", None, described, flag_values=options)
     example = '{"g": 9.8, "max_episode_steps": 500}'
