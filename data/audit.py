@@ -7,6 +7,7 @@ import numpy as np
 
 from offrl.data import columns, scalers
 from offrl.data.actions import DiscreteActions
+from offrl.data.columns import rows_in_words
 from offrl.data.fields import describe_fields
 from offrl.data.schema import MISSING
 
@@ -60,32 +61,24 @@ def findings(data: Dataset) -> list[str]:
     return [*_boundaries(data), *_observations(data), *_actions(data), *_rewards(data)]
 
 
-def _rows(rows: np.ndarray) -> str:
-    return f"row {rows[0]}" if len(rows) == 1 else f"{len(rows):,} rows (the first is row {rows[0]})"
-
-
 def _boundaries(data: Dataset) -> Iterator[str]:
     if (blind := np.flatnonzero(~data.has_successor & ~data.terminals)).size:
-        yield f"Value learning leaves out {_rows(blind)}, where an episode was cut and no next observation is logged."
+        yield (
+            f"Value learning leaves out {rows_in_words(blind)}, "
+            "where an episode was cut and no next observation is logged."
+        )
     if (breaks := np.flatnonzero(~data.store.continues & ~data.ends)).size:
         yield (
-            f"The next observation differs from the following row's in {_rows(breaks)} with no end flag: "
-            "rows may be shuffled, or timeouts missing."
+            f"The next observation differs from the following row's in {rows_in_words(breaks)} with no end flag: "
+            "if rows are shuffled, the episodes and their returns mean nothing, and only one-step methods apply."
         )
     single = data.episode_lengths == 1
     if single.all():
         return
     if (runs := np.flatnonzero(data.terminals[:-1] & data.terminals[1:] & data.ends[:-1])).size:
         yield (
-            f"There are runs of terminals, at {_rows(runs)}, and each terminal ends an episode; "
+            f"There are runs of terminals, at {rows_in_words(runs)}, and each terminal ends an episode; "
             "if only timeouts do, as in AntMaze, pass episode_ends='timeouts'."
-        )
-    longest = data.episode_lengths == data.episode_lengths.max()
-    if longest.sum() > max(1, data.episodes / 10) and data.terminals[data.ends][longest].all():
-        limit = data.episode_lengths.max()
-        yield (
-            f"{longest.sum():,} episodes terminate after exactly {limit:,} steps and none is longer; "
-            f"if that is a time limit, pass time_limit={limit}."
         )
     if single.any():
         yield f"Episodes of a single step: {single.sum():,} of {data.episodes:,}."
@@ -106,7 +99,7 @@ def _observations(data: Dataset) -> Iterator[str]:
         vouched = data.ids is not None or data.has_successor[data.ends].any()
         if not vouched and (jumps := _jumps(values, std, data.ends)).size:
             yield (
-                f"In {label}, there is a jump after {_rows(jumps)} with no end flag; "
+                f"In {label}, there is a jump after {rows_in_words(jumps)} with no end flag; "
                 "if a new episode starts there, mark the row as a timeout."
             )
 

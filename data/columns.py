@@ -94,6 +94,29 @@ def named_parts(observations: Any, prefix: str = "") -> dict[str, Any]:
     return dict(sorted(parts.items()))
 
 
+def is_text(part: Any) -> bool:
+    """Whether this is a string, or a column of them."""
+    if isinstance(part, list) and part:
+        part = part[0]
+    if isinstance(part, str | bytes):
+        return True
+    dtype = getattr(part, "dtype", None)
+    return isinstance(dtype, np.dtype) and (dtype.kind in "UST" or h5py.check_string_dtype(dtype) is not None)
+
+
+def without_text(parts: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
+    """The parts of an observation that a network can take, and a note on the others."""
+    kept = {name: part for name, part in parts.items() if not is_text(part)}
+    if not kept or len(kept) == len(parts):
+        return parts, []
+    names = ", ".join(repr(name) for name in parts if name not in kept)
+    return kept, [f"Text in the observations was left out, so policies ignore it: {names}."]
+
+
+def rows_in_words(rows: np.ndarray) -> str:
+    return f"row {rows[0]}" if len(rows) == 1 else f"{len(rows):,} rows (the first is row {rows[0]})"
+
+
 def part_label(column: str, part: str) -> str:
     return f"{column}[{part!r}]" if part else column
 
@@ -172,4 +195,6 @@ def as_flags(values: np.ndarray, name: str, first_row: int = 0) -> np.ndarray:
 
 def flags(value: Any, name: str, steps: int) -> np.ndarray:
     """One flag for each step; a column that is not given is all False."""
+    if isinstance(value, np.ndarray) and value.dtype == bool and value.shape == (steps,):
+        return value.copy()
     return np.zeros(steps, bool) if value is None else as_flags(per_step(value, name, steps), name)

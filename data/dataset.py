@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from offrl.data import audit, columns
+from offrl.data import audit, choices, columns
 from offrl.data.actions import ActionSpace, ContinuousActions, DiscreteActions, read_actions
 from offrl.data.arguments import whole_number
-from offrl.data.errors import BadCell, OffrlError, unknown
+from offrl.data.boundaries import find_episodes
+from offrl.data.errors import OffrlError, unknown
 from offrl.data.schema import Schema
-from offrl.data.store import UNKNOWN, Store, build_store
+from offrl.data.store import UNKNOWN, Store
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -40,6 +41,7 @@ class Dataset:
     remarks: tuple[str, ...] = ()  # what the reader had to decide
     schema: Schema | None = None  # if it was read from a table
     ids: Any = None  # the episodes' own in that table, as an Arrow array
+    env_spec: Mapping[str, Any] | None = None  # `id`, `kwargs` and `max_episode_steps` by the file; data, never run
 
     def __post_init__(self) -> None:
         # The hash is cached, and CPU devices read this memory in place.
@@ -49,8 +51,8 @@ class Dataset:
     @classmethod
     def from_arrays(
         cls,
-        observations: Any,
-        actions: Any,
+        observations: Any = None,
+        actions: Any = None,
         rewards: Any = None,
         terminals: Any = None,
         timeouts: Any = None,
@@ -63,10 +65,12 @@ class Dataset:
         action_masks: Any = None,
         next_action_masks: Any = None,
         observation_categories: int | range | Mapping[str, int | range] | None = None,
-        episode_ends: str = "any",
+        episode_ends: str | None = None,
+        ending: str | None = None,
         time_limit: int | None = None,
         reference_scores: tuple[float, float] | None = None,
         name: str = "arrays",
+        **others: Any,
     ) -> Dataset:
         """Checks and copies one row per step, episode after episode.
 
@@ -82,29 +86,30 @@ class Dataset:
             action_masks: for each observation, which discrete actions are allowed.
             observation_categories: how many states there are, where an observation is a state's number.
             episode_ends: "any" flag ends an episode, or only "timeouts" do, as in AntMaze logs.
-            time_limit: for logs that flag timeouts as terminals: an episode of this many steps was cut.
+            ending: "terminal" or "timeout", if every episode ended that way, whatever the flags say.
+            time_limit: an episode of this many steps was cut, even if it is flagged as terminal or not at all.
             reference_scores: the returns of a random and an expert policy, for normalised scores.
+            others: arrays under another library's names, such as `masks` or `obs_next`, read as in a file.
         """
-        if episode_ends not in ("any", "timeouts"):
-            raise unknown("episode_ends", episode_ends, ["any", "timeouts"])
+        given = dict(locals())
+        if others:
+            from offrl.data.readers.flat import read_keywords
+
+            return read_keywords({key: value for key, value in given.items() if key not in ("cls", "others")} | others)
+        if observations is None or actions is None:
+            raise OffrlError("A dataset needs observations and actions; pass both.")
         actions, space = read_actions(actions, action_kind, action_bounds, action_labels)
         steps = len(actions)
         rewards = None if rewards is None else columns.per_step(rewards, "rewards", steps)
-        terminals = columns.flags(terminals, "terminals", steps)
-        ends = columns.flags(timeouts, "timeouts", steps) | (terminals & (episode_ends == "any"))
-        flagged = ends[-1] or terminals[-1]
-        ends[-1] = True
-        if time_limit is not None:
-            last_steps = np.flatnonzero(ends)
-            terminals[last_steps[np.diff(last_steps, prepend=-1) == whole_number("time_limit", time_limit)]] = False
         names = columns.column_names(observations)
         if set(columns.column_names(next_observations)) == set(names):
             next_observations = columns.by_names(next_observations, names)
-        store = observations
-        if not isinstance(store, Store):
-            store = build_store(observations, next_observations, action_masks, next_action_masks, ends)
+        observed = observations, next_observations, (action_masks, next_action_masks)
+        store, terminals, ends, remarks = find_episodes(
+            steps, *observed, terminals, timeouts, episode_ends or "any", ending, time_limit, rewards is not None
+        )
         if store.masks is not None:
-            space = _check_masks(store.masks[:steps], actions, space)
+            space = choices.check_masks(store.masks[:steps], actions, space)
             if (stuck := np.flatnonzero(~store.masks[store.successors_or_self].any(1) & ~terminals)).size:
                 raise OffrlError(f"action_masks allow nothing after row {stuck[0]}; mark that row as terminal.")
         return cls(
@@ -114,12 +119,12 @@ class Dataset:
             terminals,
             ends,
             space,
-            None if propensities is None else _read_propensities(propensities, steps, space),
+            None if propensities is None else choices.read_propensities(propensities, steps, space),
             _read_categories(observation_categories, store),
             name,
             reference_scores=checked_references(reference_scores),
             column_names=names,
-            remarks=() if flagged else ("The last row has no end flag, so its episode counts as cut by a timeout.",),
+            remarks=remarks,
         )
 
     def __len__(self) -> int:
@@ -270,32 +275,6 @@ def checked_references(scores: Any) -> tuple[float, float] | None:
     if not -np.inf < random < expert < np.inf:
         raise OffrlError(f"reference_scores must be a random and a higher expert return, not {scores}.")
     return random, expert
-
-
-def _read_propensities(column: Any, steps: int, space: ActionSpace) -> np.ndarray:
-    # In float64, since a density over many dimensions leaves float32's range.
-    values = np.array(columns.as_column(column, "propensities"))
-    if values.dtype.kind not in "biuf" or values.shape not in ((steps,), (steps, 1)):
-        raise OffrlError(f"propensities are {values.dtype} of shape {values.shape}; give {steps} numbers.")
-    values = values.astype(np.float64).reshape(-1)
-    discrete = isinstance(space, DiscreteActions)
-    if (strays := np.flatnonzero((values <= 0) | ~np.isfinite(values) | (discrete & (values > 1 + 1e-6)))).size:
-        expected = "a probability above 0 and at most 1" if discrete else "a density above 0"
-        raise BadCell("propensities", strays[0], f"{values[strays[0]]:g} is not {expected}; mend the cell.")
-    return values
-
-
-def _check_masks(masks: np.ndarray, actions: np.ndarray, space: ActionSpace) -> DiscreteActions:
-    if not isinstance(space, DiscreteActions):
-        raise OffrlError("action_masks are for discrete actions, but these are continuous; drop the masks.")
-    width = masks.shape[1]
-    if space.origin == "inferred" and 0 in space.labels and set(space.labels) < set(range(width)):
-        space = DiscreteActions(tuple(range(width)))
-    if space.size != width:
-        raise OffrlError(f"action_masks have {width} columns for {space.size} actions; pass action_labels to match.")
-    if (forbidden := np.flatnonzero(~masks[np.arange(len(masks)), space.indices(actions)])).size:
-        raise BadCell("action_masks", forbidden[0], "the logged action is not allowed; mend the mask.")
-    return space
 
 
 def _read_categories(declared: int | range | Mapping[str, int | range] | None, store: Store) -> dict[str, range]:

@@ -17,9 +17,14 @@ def values_of(space: Any) -> range:
     return range(int(space.start), int(space.start) + int(space.n))
 
 
-def observation_parts(value: Any) -> dict[str, Any]:
+def all_parts(value: Any) -> dict[str, Any]:
     """The leaves of a nested observation or space by dotted name. A tuple's parts are named by position."""
     return columns.named_parts(_as_dicts(value))
+
+
+def observation_parts(value: Any) -> dict[str, Any]:
+    """`all_parts` but text, which policies do not see."""
+    return columns.without_text(all_parts(value))[0]
 
 
 def observation_categories(space: spaces.Space) -> dict[str, range]:

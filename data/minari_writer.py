@@ -14,6 +14,7 @@ from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
 from minari.data_collector import EpisodeBuffer
 from minari.dataset.minari_storage import MinariStorage
+from minari.namespace import NAMESPACE_METADATA_FILENAME
 
 from offrl.data.actions import ContinuousActions
 from offrl.data.dataset import Dataset
@@ -40,11 +41,17 @@ def write_minari(
         raise OffrlError("Minari needs rewards and unbroken episodes with their final observations; this log has not.")
     for part in (part for part in data.store.parts if "/" in part):
         raise OffrlError(f"Minari cannot store the observation key {part!r}; rename it without the slash.")
-    name = re.sub(r"[^-\w]", "_", folder.name)
+    dataset_id = _dataset_id(folder)
     metadata: dict[str, Any] = {
-        "dataset_id": name if re.fullmatch(r".+-v\d+", name) else f"{name}-v0",
+        "dataset_id": dataset_id,
         "minari_version": minari.__version__,
-        OWN_METADATA: {"point_mass": point_mass},
+        OWN_METADATA: {
+            "point_mass": point_mass,
+            "columns": data.column_names,
+            "categories": {name: (states.start, states.stop) for name, states in data.categories.items()},
+            "action_origin": data.action_space.origin,
+            "env_spec": data.env_spec and dict(data.env_spec),
+        },
     }
     if data.schema:
         metadata[OWN_METADATA]["schema"] = dataclasses.asdict(data.schema)
@@ -77,10 +84,28 @@ def write_minari(
         storage.update_metadata(metadata)
         storage.update_episodes(_episodes(data, actions, data.rewards, parts))
         draft.replace(folder)
+    _declare_namespaces(folder, dataset_id)
+
+
+def _dataset_id(folder: Path) -> str:
+    """Minari wants the id of a dataset under its root to be the path from there."""
+    # Minari's own function for the root would create it.
+    root = Path(os.environ.get("MINARI_DATASETS_PATH", Path.home() / ".minari" / "datasets"))
+    for inner, outer in ((folder, root.absolute()), (folder.resolve(), root.resolve())):
+        if inner.is_relative_to(outer) and re.fullmatch(r"[-\w/]+-v\d+", path := inner.relative_to(outer).as_posix()):
+            return path
+    name = re.sub(r"[^-\w]", "_", folder.name)
+    return name if re.fullmatch(r".+-v\d+", name) else f"{name}-v0"
+
+
+def _declare_namespaces(folder: Path, dataset_id: str) -> None:
+    for namespace in folder.parents[: dataset_id.count("/")]:
+        if not (marker := namespace / NAMESPACE_METADATA_FILENAME).exists():
+            marker.write_text("{}")
 
 
 def _part_space(part: np.ndarray, states: range | None) -> spaces.Space:
-    if states is not None and part.ndim == 1:
+    if states is not None and part.ndim == 1 and part.dtype != np.uint8:
         return spaces.Discrete(len(states), start=states.start)
     if part.dtype == np.uint8:
         return spaces.Box(0, 255, part.shape[1:], np.uint8)

@@ -27,6 +27,7 @@ def define_loading(options: flags.FlagValues) -> None:
     flags.DEFINE_enum("action_kind", None, ["continuous", "discrete"], "If the actions' type misleads.", **own)
     flags.DEFINE_list("action_bounds", None, "LOW,HIGH of continuous actions, if not the log's extremes.", **own)
     flags.DEFINE_enum("episode_ends", None, ["any", "timeouts"], "AntMaze logs end only at timeouts.", **own)
+    flags.DEFINE_enum("ending", None, ["terminal", "timeout"], "How every episode of an array file ended.", **own)
     flags.DEFINE_integer("time_limit", None, "Episodes this long were cut, even if flagged as terminal.", **own)
     flags.DEFINE_list("reference_scores", None, "RANDOM,EXPERT returns, for normalised scores.", **own)
 
@@ -46,7 +47,7 @@ def style(options: flags.FlagValues) -> dict[str, Any]:
 
 
 def loading(options: flags.FlagValues) -> dict[str, Any]:
-    names = ("columns", "action_kind", "action_bounds", "episode_ends", "time_limit", "reference_scores")
+    names = ("columns", "action_kind", "action_bounds", "episode_ends", "ending", "time_limit", "reference_scores")
     return {name: options[name].value for name in names} | style(options)
 
 

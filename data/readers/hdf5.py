@@ -1,4 +1,4 @@
-"""HDF5 files in D4RL's layout and in both of d3rlpy's."""
+"""HDF5 files with one array per column, d3rlpy's with one per episode, and Tianshou's buffers."""
 
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,9 @@ import numpy as np
 from offrl.data import columns
 from offrl.data.dataset import Dataset
 from offrl.data.errors import OffrlError
-from offrl.data.readers.flat import find_columns, read_flat, whole_file, with_remarks
+from offrl.data.readers.buffers import ring
+from offrl.data.readers.flat import read_flat, whole_file
+from offrl.data.readers.names import Unopened, leaves
 
 
 def read_hdf5(path: Path, options: dict[str, Any]) -> Dataset:
@@ -18,25 +20,23 @@ def read_hdf5(path: Path, options: dict[str, Any]) -> Dataset:
             raise OffrlError(f"this is part of a Minari dataset; give its folder, {path.parent.parent}.")
         if "num_episodes" in file and "columns" in file:
             return _read_d3rlpy_2(file, options)
-        if "episode_terminals" in file:
-            return _read_d3rlpy_1(file, options)
-        return read_flat(file, options)
+        if "_meta" in file:
+            return _read_tianshou(file, options)
+        return read_flat(leaves(file), options)
 
 
-def _read_d3rlpy_1(file: h5py.File, options: dict[str, Any]) -> Dataset:
-    found, remarks = find_columns(file), []
-    found.pop("dones", None)
-    steps = len(found["actions"])
-    ends = columns.flags(file["episode_terminals"], "episode_terminals", steps)
-    terminals = columns.flags(found.get("terminals"), "terminals", steps)
-    early = terminals & ~ends
-    if early.any() and np.array_equal(early[:-1], (terminals & ends)[1:] & ~ends[:-1]):
-        terminals &= ends
-        remarks.append("The file flags the last two rows of each failure as terminal; only the last one counts.")
-    found |= {"terminals": terminals, "timeouts": ends, "episode_ends": "timeouts"}
-    if "discrete_action" in file and file["discrete_action"][()]:
-        found["actions"] = _whole_numbers(found["actions"][()])
-    return with_remarks(Dataset.from_arrays(**(found | options)), remarks)
+def _read_tianshou(file: h5py.File, options: dict[str, Any]) -> Dataset:
+    """What `save_hdf5` writes: a buffer's whole capacity under `_meta`, beside its counters."""
+    if "_lengths" in file:  # a ring for each environment
+        counters = zip(*(file[name][()] for name in ("_lengths", "last_index", "_offset")), strict=True)
+        lanes = [ring(size, newest + 1 - offset, offset) for size, newest, offset in counters]
+    else:
+        lanes = [ring(file.attrs["_size"], file.attrs.get("_insertion_idx", file.attrs.get("_index", 0)))]
+    arrays = leaves(file["_meta"])
+    for name, array in arrays.items():
+        if array.attrs.get("__data_type__", "ndarray") not in ("ndarray", "Tensor"):
+            arrays[name] = Unopened(name, array.shape)
+    return read_flat(arrays, options, lanes)
 
 
 def _read_d3rlpy_2(file: h5py.File, options: dict[str, Any]) -> Dataset:
@@ -62,9 +62,3 @@ def _read_d3rlpy_2(file: h5py.File, options: dict[str, Any]) -> Dataset:
         "timeouts": ends,
     }
     return Dataset.from_arrays(**(found | options))
-
-
-def _whole_numbers(actions: np.ndarray) -> np.ndarray:
-    if (strays := np.argwhere(columns.as_float32(actions, "actions") % 1 != 0)).size:
-        raise OffrlError(f"actions, row {strays[0, 0]}: the file declares discrete actions, but this is a fraction.")
-    return actions.astype(np.int64)

@@ -4,43 +4,29 @@
 the metadata lacks the spaces.
 """
 
-import contextlib
 import dataclasses
-import sys
+import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import h5py
-import minari
 import numpy as np
 from gymnasium import spaces
 from minari.dataset._storages import get_minari_storage
 from minari.dataset.minari_storage import MinariStorage
 from minari.serialization import deserialize_space
-from minari.storage.datasets_root_dir import get_dataset_path
 
 from offrl.data import columns
 from offrl.data.dataset import Dataset
 from offrl.data.errors import OffrlError
-from offrl.data.gym_spaces import action_options, observation_categories, observation_parts, with_environment_bounds
+from offrl.data.gym_spaces import action_options, all_parts, observation_categories, with_environment_bounds
 from offrl.data.minari_writer import ACTION_MASK, ACTION_PROBABILITY, OWN_METADATA
+from offrl.data.readers.download import fetch_minari
 from offrl.data.readers.flat import whole_file, with_remarks
 from offrl.data.schema import Schema
 
-
-def fetch_minari(dataset_id: str) -> Path:
-    """The local folder of a Minari id, downloaded first if it is not there."""
-    folder = get_dataset_path(dataset_id)
-    if not folder.exists():
-        try:
-            with contextlib.redirect_stdout(sys.stderr):
-                minari.download_dataset(dataset_id)
-        except Exception as error:
-            raise OffrlError(
-                f"this is no local path, and Minari could not download it ({error}); check the id and the network."
-            ) from error
-    return folder
+__all__ = ["fetch_minari", "read_minari"]
 
 
 def read_minari(folder: Path, options: dict[str, Any]) -> Dataset:
@@ -58,21 +44,42 @@ def read_minari(folder: Path, options: dict[str, Any]) -> Dataset:
     if not episodes:
         raise OffrlError("the dataset holds no episodes.")
 
+    own = metadata.get(OWN_METADATA, {})
     found, remarks = _join(episodes)
-    found["observation_categories"] = observation_categories(observation_space)
+    states = {name: range(*ends) for name, ends in own.get("categories", {}).items()}
+    found["observation_categories"] = observation_categories(observation_space) | states
     if "ref_min_score" in metadata and metadata["ref_min_score"] < metadata.get("ref_max_score", -np.inf):
         found["reference_scores"] = metadata["ref_min_score"], metadata["ref_max_score"]
-    own = metadata.get(OWN_METADATA, {})
     if own.get("point_mass"):
         found.pop("propensities", None)
         remarks.append("A deterministic policy logged these continuous actions, so they have no densities.")
     if labels := own.get("action_labels"):
         found["actions"], declared = np.array(labels)[found["actions"]], {"action_labels": labels}
     data = with_remarks(Dataset.from_arrays(**(found | declared | options)), remarks)
+    data = dataclasses.replace(data, column_names=tuple(own.get("columns", ())), env_spec=_env_spec(metadata))
     if "schema" in own:
         schema = Schema.from_json(own["schema"])
         data = dataclasses.replace(data, schema=schema, column_names=schema.plain_columns)
-    return with_environment_bounds(data, action_space)
+    data = with_environment_bounds(data, action_space)
+    if "action_origin" in own and not options.keys() & {"action_kind", "action_bounds", "action_labels"}:
+        space = dataclasses.replace(data.action_space, origin=own["action_origin"])
+        data = dataclasses.replace(data, action_space=space)
+    return data
+
+
+def _env_spec(metadata: Mapping[str, Any]) -> dict[str, Any] | None:
+    """The environment that the log's policies are scored in, as plain data."""
+    spec = metadata.get("eval_env_spec") or metadata.get("env_spec") or metadata.get(OWN_METADATA, {}).get("env_spec")
+    try:
+        spec = json.loads(spec) if isinstance(spec, str) else spec
+    except ValueError:
+        return None
+    if not isinstance(spec, dict):
+        return None
+    name, kwargs, limit = spec.get("id"), spec.get("kwargs") or {}, spec.get("max_episode_steps")
+    if not (isinstance(name, str) and isinstance(kwargs, dict) and isinstance(limit, int | None)):
+        return None
+    return {"id": name, "kwargs": kwargs, "max_episode_steps": limit}
 
 
 def _space(metadata: Mapping[str, Any], role: str, folder: Path) -> spaces.Space:
@@ -91,7 +98,8 @@ def _space(metadata: Mapping[str, Any], role: str, folder: Path) -> spaces.Space
 def _join(episodes: list[dict[str, Any]]) -> tuple[dict[str, Any], list[str]]:
     """Joins episodes into the arguments of `Dataset.from_arrays`."""
     lengths = np.array([len(episode["actions"]) for episode in episodes])
-    parts = [observation_parts(episode.pop("observations")) for episode in episodes]
+    parts, notes = zip(*(columns.without_text(all_parts(each.pop("observations"))) for each in episodes), strict=True)
+    remarks = list(notes[0])
     surplus = np.array([len(next(iter(episode.values()))) for episode in parts]) - lengths
     for number, episode in enumerate(episodes):
         if surplus[number] != surplus[0] or surplus[0] not in (0, 1) or len(episode["rewards"]) != lengths[number]:
@@ -110,9 +118,54 @@ def _join(episodes: list[dict[str, Any]]) -> tuple[dict[str, Any], list[str]]:
         "timeouts": np.isin(np.arange(lengths.sum()), lengths.cumsum() - 1),
         "episode_ends": "timeouts",
     }
-    for role, key, more in (("propensities", ACTION_PROBABILITY, 0), ("action_masks", ACTION_MASK, surplus[0])):
-        logged = [(episode.get("infos") or {}).get(key, ()) for episode in episodes]
-        if np.array_equal(list(map(len, logged)), lengths + more):
-            found[role] = np.concatenate(logged)
-    short = "Episodes have as many observations as actions, where Minari expects one more, so their last is unknown."
-    return found, [] if surplus[0] else [short]
+    if (logged := _infos(episodes, ACTION_PROBABILITY)) is not None:
+        found["propensities"] = _for_actions(logged, lengths, remarks)
+    if (logged := _infos(episodes, ACTION_MASK)) is not None:
+        found["action_masks"] = _for_observations(logged, lengths + surplus, remarks)
+    if (logged := _infos(episodes, "TimeLimit.truncated", required=False)) is not None:
+        cut = np.concatenate([flags[-length:] for flags, length in zip(logged, lengths, strict=True)])
+        found["terminals"] = found["terminals"].astype(bool) & ~cut.astype(bool)
+    if early := sum(bool(np.any(episode["truncations"][:-1])) for episode in episodes):
+        remarks.append(f"Truncations before an episode's last step do not end it; episodes with some: {early:,}.")
+    if not surplus[0]:
+        remarks.append(
+            "Episodes have as many observations as actions, where Minari expects one more, so their last is unknown."
+        )
+    return found, remarks
+
+
+def _infos(episodes: list[dict[str, Any]], key: str, required: bool = True) -> list[np.ndarray] | None:
+    """Each episode's entries under this key, which are one for each action or one more. None if no episode has any."""
+    logged = [np.atleast_1d((episode.get("infos") or {}).get(key, ())) for episode in episodes]
+    if not any(map(len, logged)):
+        return None
+    for number, (entries, episode) in enumerate(zip(logged, episodes, strict=True)):
+        if len(entries) - (steps := len(episode["actions"])) not in (0, 1):
+            if not required:
+                return None
+            raise OffrlError(
+                f"episode {number} has {steps} actions and {len(entries)} entries in infos[{key!r}]; "
+                "give one for each action, or one more for the reset."
+            )
+    return logged
+
+
+def _for_actions(logged: list[np.ndarray], lengths: np.ndarray, remarks: list[str]) -> np.ndarray:
+    """Minari's collector records an info at the reset, before any action, and then one with each step."""
+    longer = [entries for entries, length in zip(logged, lengths, strict=True) if len(entries) > length]
+    if not longer:
+        return np.concatenate(logged)
+    # A logger that writes each propensity beside its observation pads the end instead, with what none can be.
+    padded = all(each.dtype.kind in "iuf" and (each[0] > 0).all() and not (each[-1] > 0).any() for each in longer)
+    which = "last, which is padding" if padded else "first, which is the reset's"
+    remarks.append(f"Episodes have one more propensity than actions; the {which}, was left out.")
+    pairs = zip(logged, lengths, strict=True)
+    return np.concatenate([entries[:length] if padded else entries[-length:] for entries, length in pairs])
+
+
+def _for_observations(logged: list[np.ndarray], rows: np.ndarray, remarks: list[str]) -> np.ndarray:
+    """The reset's info holds the first observation's mask, so it is the last that can be missing."""
+    if any(len(masks) < count for masks, count in zip(logged, rows, strict=True)):
+        remarks.append("Final observations have no action mask, so they allow every action.")
+    padded = (np.concatenate([masks, np.ones_like(masks[:1])]) for masks in logged)
+    return np.concatenate([masks[:count] for masks, count in zip(padded, rows, strict=True)])
