@@ -6,7 +6,7 @@ import numpy as np
 
 from offrl.data import boundaries, columns
 from offrl.data.errors import OffrlError
-from offrl.data.readers.names import Columns
+from offrl.data.readers.names import LISTS, Columns
 
 type Options = dict[str, Any]
 
@@ -18,6 +18,9 @@ def read_episodes(found: Columns, options: Options) -> Options:
     if (marked := _marked_ends(found)) is not None:
         _spread_over_steps(found, marked)
         found["marked"] = marked
+    if found.keys() >= {"terminals", "terminated"}:  # then the first only end episodes
+        found["marked"] = found.flags("marked") | found.flags("terminals")
+        del found["terminals"]
     if "discounts" in found:
         _discounts_as_masks(found)
     if _is_ogbench(found, options):
@@ -85,7 +88,9 @@ def _unexplained(found: Columns, stated: np.ndarray, ends: np.ndarray, options: 
                 f"time_limit={longest} if those of {longest} steps were cut and the others terminated, "
                 "ending='terminal' if all terminated, or ending='timeout' if all were cut."
             )
-    return {"terminals": stated & (ending != "timeout"), "timeouts": ends} | options
+    # Loggers that flag only terminations leave it to the time limit to part the other episodes.
+    unparted = "time_limit" in options and ending is None and not found.keys() & {"marked", "lane_ends"}
+    return {"terminals": stated & (ending != "timeout"), "timeouts": None if unparted else ends} | options
 
 
 def _order_by_episode(found: Columns) -> None:
@@ -94,6 +99,8 @@ def _order_by_episode(found: Columns) -> None:
         found.decline("counters")
     if "ids" not in found or "lane_ends" in found:
         return
+    if found["ids"].dtype.kind == "f":
+        columns.as_float32(found["ids"], found.names["ids"])  # refuses gaps
     _, first, ids = np.unique(found["ids"].ravel(), return_index=True, return_inverse=True)
     if "counters" in found:
         counters = found["counters"].ravel()
@@ -112,6 +119,9 @@ def _order_by_episode(found: Columns) -> None:
 def _marked_ends(found: Columns) -> np.ndarray | None:
     """The last steps by every array that only divides the rows into episodes, or None without one."""
     steps, marks = found.steps, []
+    for role in found.keys() & {"starts", "is_first", *LISTS}:
+        if found[role].dtype.kind not in "biuf":
+            raise OffrlError(f"{found.names[role]} must be numbers; mend or remove that array.")
     for role in ("starts", "is_first"):
         if role in found and len(found[role]) == steps:
             marks.append(np.append(found.flags(role)[1:], True))
@@ -146,7 +156,7 @@ def _marked_ends(found: Columns) -> np.ndarray | None:
 
 
 def _ends_at(stops: np.ndarray, steps: int, name: str) -> np.ndarray:
-    if not stops.size or stops.dtype.kind not in "iuf" or stops[-1] != steps or (np.diff(stops, prepend=0) < 1).any():
+    if not stops.size or stops[-1] != steps or (np.diff(stops, prepend=0) < 1).any():
         raise OffrlError(f"{name} do not divide the {steps} steps into episodes; mend or remove that array.")
     ends = np.zeros(steps, bool)
     ends[stops.astype(int) - 1] = True
@@ -208,6 +218,8 @@ def _separate_final_observations(found: Columns) -> None:
         last = np.append(found.flags("marked")[:-1], True)
         first = np.roll(last, 1)
         # RLDS pads an episode's last row, and Dreamer its first, which holds what led to the observation.
+        if "rewards" in found:
+            columns.per_step(found["rewards"], "rewards", found.steps)
         blank = {
             role: [not found[role][rows].astype(object).any() for rows in (last, first)]
             for role in found.keys() & {"actions", "rewards"}

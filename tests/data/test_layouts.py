@@ -45,6 +45,7 @@ def episodes_of(data):
         {"step": COUNTS + 1, "terminals": DONE},
         {"episode_lengths": [3, 2, 3], "terminated": [0, 1, 0]},
         {"episode_starts": [0, 3, 5], "terminals": DONE},
+        {"terminals": ENDS, "terminated": DONE},
         {"episode_terminals": ENDS, "terminals": DONE},
     ],
     ids=" ".join,
@@ -65,8 +66,11 @@ def test_a_file_that_does_not_say_how_episodes_end_is_asked(load, marks):
     assert episodes_of(load(BARE | marks, time_limit=500)) == ([6, 9, 21], [2, 4, 7])
     assert episodes_of(load(BARE | marks, ending="terminal")) == ([6, 9, 21], [2, 4, 7])
     assert episodes_of(load(BARE | marks, ending="timeout")) == ([6, 9, 21], [])
+
+
+def test_a_time_limit_that_marked_episodes_exceed_is_an_error(load):
     with pytest.raises(OffrlError, match="time_limit cannot be 2"):
-        load(BARE | marks, time_limit=2)
+        load(BARE | {"episode_starts": STARTS}, time_limit=2)
 
 
 def test_stable_baselines_discrete_actions(load):
@@ -74,8 +78,9 @@ def test_stable_baselines_discrete_actions(load):
     assert load(arrays, time_limit=3).action_space.labels == (0, 1)
 
 
-def test_a_time_limit_parts_episodes_that_no_flag_does(load):
-    assert episodes_of(load(BARE | {"terminals": DONE}, time_limit=3)) == ([6, 9, 21], [4])
+@pytest.mark.parametrize("name", ["terminals", "dones"])
+def test_a_time_limit_parts_episodes_that_no_flag_does(load, name):
+    assert episodes_of(load(BARE | {name: DONE}, time_limit=3)) == ([6, 9, 21], [4])
 
 
 def test_an_ogbench_task_can_be_done_before_its_trajectory_ends(load):
@@ -132,6 +137,22 @@ def test_an_unused_array_that_could_end_an_episode_is_named(load, name):
     extra = np.ones((8, 3)) if name == "masks" else ENDS
     data = load(BARE | {"terminals": DONE, name: extra, "infos/qpos": np.ones((8, 2))})
     assert noted(data, f"not used: {name};")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"episode_lengths": [3, 2]}, "do not divide the 8 steps"),
+        ({"episode_lengths": np.array([b"8"])}, "must be numbers"),
+        ({"episode": np.where(DONE, np.nan, IDS)}, "episode, row 4"),
+        ({"is_last": ENDS, "rewards": np.ones(5)}, "there are 8 actions"),
+        ({"done": ENDS, "dones": DONE}, "keep one of them"),
+        ({"masks": COUNTS}, "masks, row 2"),
+    ],
+)
+def test_bad_marks_are_refused(load, change, message):
+    with pytest.raises(OffrlError, match=message):
+        load(BARE | change)
 
 
 def test_a_pickled_array_is_named(tmp_path):
