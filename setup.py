@@ -29,6 +29,7 @@ setup(
         "pillow>=13",  # minari's storages import it without declaring it
         "psutil>=7.2",
         "pyarrow>=27",
+        "python-calamine>=0.12",
         "scipy>=1.18",
         "tensorboardX>=2.6",
         "tqdm>=4.70",
@@ -43,6 +44,17 @@ setup(
         "wandb": ["wandb>=0.32"],
         "cuda": ["jax[cuda13]"],
         "tpu": ["jax[tpu]"],
-        "dev": ["build", "hypothesis", "ipykernel", "mypy", "nbclient", "pytest", "pytest-xdist", "ruff", "submitit"],
+        "dev": [
+            "build",
+            "hypothesis",
+            "ipykernel",
+            "mypy",
+            "nbclient",
+            "pytest",
+            "pytest-xdist",
+            "ruff",
+            "submitit",
+            "xlsxwriter",
+        ],
     },
 )

@@ -13,9 +13,9 @@ from offrl.envs import DEMO_PREFIX
 def load(source: Any, columns: Columns | None = None, **options: Any) -> Dataset:
     """Opens a built-in log ("demo/pendulum"), a Minari id or folder, an HDF5 or .npz file, or a table.
 
-    A table is a CSV, TSV, Parquet or JSON Lines file, or a DataFrame. `columns`, a dict or a TOML file, gives its
-    columns' roles. `options` are the keyword options of `Dataset.from_arrays`, such as `action_bounds`, and for
-    tables `delimiter`, `decimal`, `encoding`, `missing` and `date_format`.
+    A table is a CSV, TSV, Excel, Parquet or JSON file, a folder of Parquet parts, or a DataFrame. `columns`, a dict
+    or a TOML file, gives its columns' roles. `options` are the keyword options of `Dataset.from_arrays`, such as
+    `action_bounds`, and for tables `delimiter`, `decimal`, `encoding`, `missing`, `date_format` and `sheet`.
     """
     if not isinstance(source, str | os.PathLike) and not hasattr(source, "columns"):
         raise OffrlError(

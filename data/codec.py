@@ -21,7 +21,7 @@ from offrl.data.batch import VECTOR, Observations, Spec
 from offrl.data.dataset import Dataset, check_states
 from offrl.data.errors import OffrlError
 from offrl.data.fields import Field, describe_fields
-from offrl.data.schema import MISSING, Schema
+from offrl.data.schema import MISSING, Schema, with_tuples
 
 # A column that barely moved in the log must not swamp the others once it does move.
 MAX_DEVIATIONS = 1e3
@@ -38,6 +38,7 @@ class Codec(struct.PyTreeNode):
     reward_factor: Any  # and reward * factor + shift
     reward_shift: Any
     schema: Schema | None = struct.field(pytree_node=False, default=None)
+    masked: bool = struct.field(pytree_node=False, default=False)  # whether the log forbade any action
 
     @classmethod
     def fit(
@@ -74,7 +75,8 @@ class Codec(struct.PyTreeNode):
         if data.rewards is not None:
             factor, note = scalers.reward_factor(reward_scaling, data.rewards, data.returns)
         rewards = np.float32(factor * reward_scale), np.float32(reward_shift)
-        codec = cls(fields, data.action_space, frame_stack, offsets, scales, *rewards, data.schema)
+        masked = data.store.masks is not None and not data.store.masks.all()
+        codec = cls(fields, data.action_space, frame_stack, offsets, scales, *rewards, data.schema, masked)
         return codec, [note] if note else []
 
     def spec(self, data: Dataset) -> Spec:
@@ -204,7 +206,8 @@ class Codec(struct.PyTreeNode):
             "fields": [dataclasses.asdict(field) for field in self.fields],
             "actions": {"kind": self.actions.kind, **dataclasses.asdict(self.actions)},
             "frame_stack": self.frame_stack,
-            "schema": self.schema and dataclasses.asdict(self.schema),
+            "schema": self.schema and self.schema.to_json(),
+            **({"masked": True} if self.masked else {}),
             **jax.tree.map(lambda leaf: np.asarray(leaf).tolist(), {name: getattr(self, name) for name in _FITTED}),
         }
 
@@ -215,17 +218,10 @@ class Codec(struct.PyTreeNode):
         fitted = jax.tree.map(np.float32, {name: saved[name] for name in _FITTED}, is_leaf=lambda x: type(x) is list)
         fields = tuple(Field(**with_tuples(field)) for field in saved["fields"])
         schema = Schema.from_json(saved["schema"]) if saved.get("schema") else None
-        return cls(fields, space, saved["frame_stack"], **fitted, schema=schema)
+        return cls(fields, space, saved["frame_stack"], **fitted, schema=schema, masked=saved.get("masked", False))
 
 
 _FITTED = ("offsets", "scales", "reward_factor", "reward_shift")
-
-
-def with_tuples(value: Any) -> Any:
-    """Undoes JSON's turning of tuples into lists."""
-    if isinstance(value, Mapping):
-        return {key: with_tuples(item) for key, item in value.items()}
-    return tuple(map(with_tuples, value)) if isinstance(value, list | tuple) else value
 
 
 def _half_range(space: ContinuousActions) -> np.ndarray:

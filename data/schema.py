@@ -8,6 +8,7 @@ import dataclasses
 import functools
 import json
 import math
+import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
 
 MAX_CATEGORIES = 10_000  # over all columns
 NUMBERS, MISSING = "numbers", "missing"
+ALLOWED_NAMES = ("allowed", "allowed_actions")  # a policy obeys such a column even if its log had none
+_ALLOWED_SPELLINGS = [spell(name) for name in ALLOWED_NAMES for spell in (str.lower, str.capitalize, str.upper)]
 LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -27,10 +30,38 @@ class Feature:
     categories: tuple[str, ...] | None = None  # None for a number
     fill: float = 0.0  # stands in for a missing number
     flagged: bool = False  # whether the learner is told that it does
+    pooled: bool = False  # whether rare categories were left out, so that any other text counts as empty
 
     @functools.cached_property
     def codes(self) -> dict[str, int]:
         return {category: code for code, category in enumerate(self.categories or (), 1)}
+
+
+type Pairs = tuple[tuple[str, str], ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class Written:
+    """How the log's file was written, which one row of it no longer shows."""
+
+    options: Pairs = ()  # those that the user gave, such as its encoding
+    missing: tuple[str, ...] = ()
+    delimiter: str | None = None
+    marks: Pairs = ()  # each column's decimal mark
+    units: Pairs = ()
+    sparse: tuple[str, ...] = ()  # the fields that some JSON records lack
+    not_masks: tuple[str, ...] = ()  # columns that have one of `ALLOWED_NAMES` and hold something else
+
+    @functools.cached_property
+    def missing_numbers(self) -> frozenset[float]:
+        return frozenset(float(marker) for marker in self.missing if re.fullmatch(r"[-+]?\d+(\.\d+)?", marker))
+
+
+def with_tuples(value: Any) -> Any:
+    """Undoes JSON's turning of tuples into lists."""
+    if isinstance(value, Mapping):
+        return {key: with_tuples(item) for key, item in value.items()}
+    return tuple(map(with_tuples, value)) if isinstance(value, list | tuple) else value
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,14 +69,20 @@ class Schema:
     features: tuple[Feature, ...]  # numbers first
     actions: tuple[str, ...] = ()  # the columns' names
     allowed: tuple[str, ...] = ()
+    written: Written = Written()
 
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> Schema:
-        features = (
-            Feature(**{**each, "categories": None if each["categories"] is None else tuple(each["categories"])})
-            for each in saved["features"]
-        )
-        return cls(tuple(features), tuple(saved["actions"]), tuple(saved["allowed"]))
+        saved = with_tuples(saved)
+        features = tuple(Feature(**each) for each in saved["features"])
+        return cls(features, saved["actions"], saved["allowed"], Written(**saved.get("written", {})))
+
+    def to_json(self) -> dict[str, Any]:
+        """Unused optional fields are left out, since a stored model is identified by this text."""
+        saved = dataclasses.asdict(self)
+        for feature in (feature for feature in saved["features"] if not feature["pooled"]):
+            del feature["pooled"]
+        return {key: value for key, value in saved.items() if key != "written" or self.written != Written()}
 
     @functools.cached_property
     def names(self) -> tuple[str, ...]:
@@ -98,10 +135,12 @@ class Schema:
             row = dict(zip(row.index.tolist(), row.tolist(), strict=True))
         if type(row) is not dict or getattr(row.get(self.names[0]), "ndim", False):
             return None
+        if not row.keys().isdisjoint(_ALLOWED_SPELLINGS):
+            return None
         try:
             numbers = [row[name] for name in self.names[: len(self.numbers)]]
             codes = [feature.codes[row[feature.name]] for feature in self.category_parts.values()]
-            if not math.hypot(*numbers) < LARGEST:
+            if not math.hypot(*numbers) < LARGEST or not self.written.missing_numbers.isdisjoint(numbers):
                 return None
         except KeyError, TypeError, OverflowError:
             return None

@@ -26,7 +26,7 @@ from offrl.experiments.processes import in_fresh_process, peak_memory_mb
 
 FEATURES, ACTIONS = 17, 6
 ENV, ENV_STEPS = "Pendulum-v1", 200
-ROLES = 'observations = ["x*"]\naction = "a"\nreward = "r"\nepisode = "id"\npropensity = "p"\n'
+ROLES = 'observations = ["x*"]\naction = "a"\nreward = "r"\nepisode = "id"\nterminal = true\npropensity = "p"\n'
 LOG = "--dataset=log.parquet --columns=roles.toml"
 ESTIMATORS = "is wis pdis wpdis dr wdr magic fqe model mis dual_dice gen_dice best_dice"
 

@@ -11,8 +11,9 @@ from offrl.algos import registry
 from offrl.algos.config import settings_of, with_settings
 from offrl.algos.interface import Algorithm
 from offrl.data import Dataset, Spec
-from offrl.data.codec import Codec, with_tuples
+from offrl.data.codec import Codec
 from offrl.data.errors import OffrlError, OffrlWarning
+from offrl.data.schema import with_tuples
 from offrl.runtime.fingerprints import Fingerprint
 
 CODEC_SETTINGS = (

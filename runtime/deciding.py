@@ -1,69 +1,91 @@
 """`offrl.act`: a policy's decisions for every row of a table."""
 
+import json
 import os
-import re
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from offrl.data.errors import OffrlError, OffrlWarning
-from offrl.data.tabular.roles import read_roles
-from offrl.data.tabular.sheet import Sheet, open_sheet
+from offrl.data.schema import Feature, Schema
+from offrl.data.tabular import features, formulas
+from offrl.data.tabular.roles import STYLE_OPTIONS, read_roles
+from offrl.data.tabular.rows import masks_of, open_rows
+from offrl.data.tabular.sheet import Sheet, flattened
 from offrl.runtime import files
 from offrl.runtime.chunks import in_chunks
 from offrl.runtime.policy import Decision, Policy
 
 PROBABILITY = "probability"
-# A spreadsheet runs a cell that starts like this, unless it is just a number.
-FORMULA, NUMBER = re.compile(r"\s*[=+\-@]|[\t\r]"), re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 
 
-def act(policy: Policy, rows: Any, output: str | os.PathLike[str] | None = None, **style: Any) -> pd.DataFrame:
+class Decided(NamedTuple):
+    """Rows with their decisions, and the marks that their text is written with."""
+
+    table: pd.DataFrame
+    delimiter: str
+    decimal: str
+
+
+def act(policy: Policy, rows: Any, output: str | os.PathLike[str] | None = None, **options: Any) -> pd.DataFrame:
     """The rows of a file or a DataFrame, in their order, each with the policy's action and its probability.
 
-    `output` is a new CSV or Parquet file for them. `style` is as for `offrl.load`, such as `decimal=","`.
+    `output` is a new CSV or Parquet file for them. `options` are `allowed` and those of `offrl.load` that say how a
+    file is written, such as `decimal=","`.
     """
-    codec, path = policy.actor.blueprint.codec, None if output is None else Path(output).expanduser()
-    if not (names := codec.schema.names if codec.schema else codec.fields[0].columns):
+    path = None if output is None else Path(output).expanduser()
+    if path and (path.exists() or path.suffix.lower() not in (".csv", ".parquet")):
+        raise OffrlError(f"The output must be a new .csv or .parquet file, unlike {path}.")
+    table, *marks = decide_rows(policy, rows, **options)
+    if path:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        files.write_bytes(path, as_csv(table, *marks).encode() if path.suffix.lower() == ".csv" else table.to_parquet())
+    return table
+
+
+def decide_rows(policy: Policy, rows: Any, allowed: str | Sequence[str] | None = None, **style: Any) -> Decided:
+    codec = policy.actor.blueprint.codec
+    schema = policy.schema or Schema(tuple(map(Feature, codec.fields[0].columns)))
+    if not schema.names:
         raise OffrlError("This policy did not learn from named columns; call policy.act with arrays.")
     if policy.remembers:
         raise OffrlError(f"This {policy.algorithm} policy has a memory, so rows are not independent; call policy.act.")
-    if path and (path.exists() or path.suffix.lower() not in (".csv", ".parquet")):
-        raise OffrlError(f"The output must be a new .csv or .parquet file, unlike {path}.")
-    _, how, stray = read_roles(None, style)
-    for option in stray:
+    for option in style.keys() - STYLE_OPTIONS:
         raise OffrlError(f"act has no option {option!r}; drop it.")
+    if allowed and not codec.discrete:
+        raise OffrlError("allowed is for discrete actions, and this policy's are continuous; drop it.")
+    roles, how, _ = read_roles({"allowed": allowed}, style)
     source = Path(rows).expanduser() if isinstance(rows, str | os.PathLike) else rows
     try:
-        sheet = open_sheet(source, how, names)
-        table = sheet.frame()
+        sheet = open_rows(source, how, schema.names, schema.written)
+        cells = sheet.table()
         if not sheet.rows:
             raise OffrlError("it has a header and no rows.")
-        decided = _decisions(policy, sheet)
+        names = [own for pattern in roles.allowed for own in sheet.matching(pattern) or [pattern]]
+        decided = _decisions(policy, sheet, masks_of(sheet, schema, codec.actions, names))
     except OffrlError as error:
         raise OffrlError(f"{rows if isinstance(source, Path) else 'the table'}: {error}") from None
+    table = cells.to_pandas(integer_object_nulls=True)
     for name, column in decided.items():
         while sheet.find(name) is not None:
             name = f"policy_{name}"
         table[name] = column
     for remark in sheet.remarks:
-        warnings.warn(remark, OffrlWarning, stacklevel=2)
-    if path:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        files.write_bytes(path, as_csv(table).encode() if path.suffix.lower() == ".csv" else table.to_parquet())
-    return table
+        warnings.warn(remark, OffrlWarning, stacklevel=3)
+    commas = "," in (sheet.style.decimal, *sheet.usual_marks.values()) or sheet.marks == {","}
+    return Decided(table, sheet.delimiter or ",", "," if commas and sheet.marks != {"."} else ".")
 
 
-def _decisions(policy: Policy, sheet: Sheet) -> dict[str, Any]:
+def _decisions(policy: Policy, sheet: Sheet, masks: np.ndarray | None) -> dict[str, Any]:
     codec, schema = policy.actor.blueprint.codec, policy.schema
-    parts, _, masks = codec.host_inputs(
-        sheet if schema else {name: sheet.column(name).numbers() for name in codec.fields[0].columns}
-    )
-    if schema and schema.allowed and masks is None:
-        warnings.warn(f"The rows lack {schema.allowed[0]!r}, so every action is allowed.", OffrlWarning, stacklevel=3)
+    if schema:
+        parts = features.encode(schema, sheet)
+    else:
+        parts = codec.host_observations({name: sheet.column(name).numbers() for name in codec.fields[0].columns})[0]
 
     def decide(rows: np.ndarray) -> Decision:
         chunk = {name: part[rows] for name, part in parts.items()}
@@ -76,11 +98,22 @@ def _decisions(policy: Policy, sheet: Sheet) -> dict[str, Any]:
     return decided if probabilities is None else decided | {PROBABILITY: probabilities}
 
 
-def as_csv(table: pd.DataFrame) -> str:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+def as_csv(table: pd.DataFrame, delimiter: str = ",", decimal: str = ".") -> str:
+    """A nested field gets a column, a list becomes JSON, and text that a spreadsheet would run gets an apostrophe."""
 
-    def inert(cell: Any) -> Any:
-        return f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) and not NUMBER.fullmatch(cell) else cell
+    def text(cell: Any) -> Any:
+        if isinstance(cell, list | np.ndarray):
+            return json.dumps(cell, ensure_ascii=False, default=lambda item: getattr(item, "tolist", item.__str__)())
+        return str(cell).replace(".", decimal) if isinstance(cell, float) and cell == cell else formulas.escaped(cell)
 
-    texts = {name: table[name].map(inert) for name in table if not pd.api.types.is_numeric_dtype(table[name])}
-    return str(table.assign(**texts).rename(columns=inert).to_csv(index=False, lineterminator="\r\n"))
+    columns: dict[str, Any] = {}
+    for name, cells in table.items():
+        if pd.api.types.is_numeric_dtype(cells):
+            columns[name] = cells
+            continue
+        rows = [{key: text(leaf) for key, leaf in flattened({name: cell})} for cell in cells]
+        leaves = dict.fromkeys(key for row in rows for key in row)
+        for leaf in [key for key in leaves if key != name] or leaves:
+            columns[leaf] = pd.Series([row.get(leaf) for row in rows], table.index, object)
+    flat = pd.DataFrame(columns).rename(columns=formulas.escaped)
+    return str(flat.to_csv(index=False, sep=delimiter, decimal=decimal, lineterminator="\r\n"))

@@ -59,6 +59,8 @@ def clipping_notes(data: Dataset, codec: Codec) -> list[str]:
 def _log_problem(data: Dataset, codec: Codec) -> str | None:
     if codec.schema and data.schema and data.schema.features != codec.schema.features:
         return "the policies learned from tables with other columns or categories, so ask about each alone"
+    if codec.schema and codec.schema.allowed and data.schema and data.store.masks is None:
+        return f"it lacks the role allowed, which was {', '.join(map(repr, codec.schema.allowed))}"
     theirs = {field.name: field for field in describe_fields(data)}
     for field in codec.fields:
         found = theirs.get(field.name)

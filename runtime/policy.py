@@ -69,6 +69,11 @@ class Policy:
         """The columns of the table that it learned from, if it did."""
         return self._codec.schema
 
+    @property
+    def needs_masks(self) -> bool:
+        """Whether its log forbade actions, so that it must be told which are allowed."""
+        return self._codec.masked or bool(self.schema and self.schema.allowed)
+
     @functools.cached_property
     def remembers(self) -> bool:
         """Whether an action depends on earlier calls."""
@@ -84,6 +89,7 @@ class Policy:
 
     def decide_on_parts(self, parts: dict[str, np.ndarray], masks: np.ndarray | None) -> Decision:
         """`decide` without a memory, on a batch that the codec has already read."""
+        self._require(masks)
         return self._step(self._no_memory, Seen(parts, None, masks, None), None, with_probability=True)
 
     def log_prob(self, observation: Any, action: Any, *, mask: Any = None) -> Any:
@@ -91,6 +97,7 @@ class Policy:
         if self.actor.blueprint.algorithm.log_prob is None:
             raise OffrlError(f"{self.algorithm} has no distribution over actions; train one that has, such as iql.")
         memory, seen, batched = self._see(observation, None, mask)
+        self._require(seen.masks)
         given, space = np.asarray(action if batched else [action]), self.action_space
         if self._codec.schema and self._codec.combines_actions:
             given = self._codec.schema.joined(action)
@@ -137,6 +144,7 @@ class Policy:
         self, observation: Any, reward: Any, mask: Any, sample: bool | None, with_probability: bool
     ) -> Decision:
         memory, seen, batched = self._see(observation, reward, mask)
+        self._require(seen.masks)
         actions, probabilities = decided = self._step(memory, seen, sample, with_probability)
         if batched:
             return decided
@@ -162,7 +170,9 @@ class Policy:
             raise OffrlError(f"The policy remembers {self._batch_size} episodes but got {rows}; call reset() first.")
         if reward is not None:
             reward = columns.per_step(np.full(rows, reward) if np.ndim(reward) == 0 else reward, "rewards", rows)
-        masks = self._checked_masks(allowed if mask is None else mask, rows)
+        masks = allowed if mask is None else self._checked_masks(mask, rows)
+        if mask is not None and allowed is not None:
+            masks = self._checked_masks(masks & allowed, rows)
         if not self.remembers:
             return self._no_memory, Seen(parts, reward, masks, None), batched
         seen = Seen(parts, reward, masks, np.full(rows, self._memory is None))
@@ -172,9 +182,14 @@ class Policy:
     def _no_memory(self) -> Memory:
         return self.actor.initial_memory(1)
 
-    def _checked_masks(self, mask: Any, rows: int) -> np.ndarray | None:
-        if mask is None:
-            return None
+    def _require(self, masks: np.ndarray | None) -> None:
+        if masks is None and self.needs_masks:
+            cure = "pass mask=, with a flag for each action"
+            if self.schema and self.schema.allowed:
+                cure = f"give the rows {', '.join(map(repr, self.schema.allowed))}, left empty where all are"
+            raise OffrlError(f"This policy learned with forbidden actions, and must be told which are allowed; {cure}.")
+
+    def _checked_masks(self, mask: Any, rows: int) -> np.ndarray:
         masks, size = columns.as_flags(np.atleast_2d(columns.as_array(mask, "masks")), "mask"), self.action_space.size
         if not self._codec.discrete or masks.shape not in ((1, size), (rows, size)) or not masks.any(-1).all():
             raise OffrlError(f"A mask needs a flag for each discrete action, at least one set ({self.action_space}).")

@@ -16,9 +16,9 @@ from scipy.cluster import vq
 from offrl.algos.config import NON_NEGATIVE, static
 from offrl.algos.exact import tables
 from offrl.algos.interface import Inputs
-from offrl.data.codec import with_tuples
 from offrl.data.dataset import check_states
 from offrl.data.errors import OffrlError
+from offrl.data.schema import with_tuples
 from offrl.data.transitions import Transitions
 
 # Maps observations (n, size) to state features (n, k), of which each action gets a copy, or to (n, actions, k).

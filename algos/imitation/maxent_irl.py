@@ -30,10 +30,10 @@ from offrl.algos.config import NON_NEGATIVE, redefault, static, traced
 from offrl.algos.exact import tables
 from offrl.algos.exact.model import Model
 from offrl.algos.interface import Inputs
-from offrl.data.codec import with_tuples
 from offrl.data.dataset import check_states
 from offrl.data.errors import OffrlError
 from offrl.data.sampling import Sampling
+from offrl.data.schema import with_tuples
 from offrl.data.transitions import Transitions
 from offrl.envs.tabular import TabularMDP
 from offrl.nets.layers import output_layer

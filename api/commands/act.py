@@ -15,20 +15,24 @@ def define(options: flags.FlagValues) -> None:
     flags.DEFINE_string("input", None, "A table with the columns that the policy learned from.", **own)
     flags.DEFINE_string("output", None, "A new .csv or .parquet file, in place of standard output.", **own)
     flags.DEFINE_integer("seed", None, "Makes a sampling policy's draws repeatable.", lower_bound=0, **own)
+    flags.DEFINE_list("allowed", None, "The columns of allowed actions, if the policy's log had others or none.", **own)
     shared.define_acting(options)
     shared.define_style(options)
 
 
 def run(options: flags.FlagValues, rest: list[str]) -> Any:
-    from offrl.runtime.deciding import as_csv
+    from offrl.runtime.deciding import as_csv, decide_rows
 
     shared.require(options, "policy", "input")
     policy = shared.load_policy(options, options.policy)
     policy.reset(options.seed)
-    table = offrl.act(policy, options.input, options.output, **shared.style(options))
+    how = {"allowed": options.allowed, **shared.style(options)}
     if options.output:
-        return {"output": options.output, "rows": len(table)}
-    return json.loads(table.to_json(orient="records", date_format="iso")) if options.json else as_csv(table)
+        return {"output": options.output, "rows": len(offrl.act(policy, options.input, options.output, **how))}
+    decided = decide_rows(policy, options.input, **how)
+    if options.json:
+        return json.loads(decided.table.to_json(orient="records", date_format="iso", double_precision=15))
+    return as_csv(*decided)
 
 
 def describe(value: Any) -> str:

@@ -34,14 +34,15 @@ def define_loading(options: flags.FlagValues) -> None:
 def define_style(options: flags.FlagValues) -> None:
     own: dict[str, Any] = {"flag_values": options}
     flags.DEFINE_string("delimiter", None, "Of a text table, if not a comma, semicolon, tab or bar.", **own)
-    flags.DEFINE_string("decimal", None, "A table's decimal mark, if it is a comma.", **own)
+    flags.DEFINE_string("decimal", None, "A table's decimal mark, where its numbers leave that open.", **own)
     flags.DEFINE_string("encoding", None, "Of a text table, if not UTF-8.", **own)
     flags.DEFINE_list("missing", None, "Cells of a table that count as empty.", **own)
-    flags.DEFINE_string("date_format", None, "Of a table's times, if not ISO 8601, such as %d/%m/%Y.", **own)
+    flags.DEFINE_string("date_format", None, "Of a table's times, where they leave it open, such as %d/%m/%Y.", **own)
+    flags.DEFINE_string("sheet", None, "The name of the workbook's sheet that holds the table.", **own)
 
 
 def style(options: flags.FlagValues) -> dict[str, Any]:
-    names = ("delimiter", "decimal", "encoding", "missing", "date_format")
+    names = ("delimiter", "decimal", "encoding", "missing", "date_format", "sheet")
     return {name: options[name].value for name in names if options[name].value is not None}
 
 

@@ -10,7 +10,7 @@ from offrl.data.dataset import Dataset
 from offrl.data.errors import OffrlError, unknown
 from offrl.data.readers.hdf5 import read_hdf5
 from offrl.data.readers.npz import read_npz
-from offrl.data.tabular import SUFFIXES, suffix_of
+from offrl.data.tabular import SUFFIXES, is_table
 from offrl.data.tabular.roles import STYLE_OPTIONS, Columns
 
 READERS = {".h5": read_hdf5, ".hdf5": read_hdf5, ".hdf": read_hdf5, ".npz": read_npz}
@@ -26,12 +26,11 @@ def read(source: Any, columns: Columns | None = None, **options: Any) -> Dataset
     """Reads a file, a DataFrame, a Minari folder or a Minari id. `options` are as for `offrl.load`."""
     in_memory = not isinstance(source, str | os.PathLike)
     name, path = ("the table", Path()) if in_memory else (os.fspath(source), Path(source).expanduser())
-    is_table = in_memory or (path.is_file() and suffix_of(path) in SUFFIXES)
     options = {"name": name} | {option: value for option, value in options.items() if value is not None}
     for option in options.keys() - {*OPTIONS, *STYLE_OPTIONS}:
         raise unknown("option", option, [*OPTIONS, *STYLE_OPTIONS])
     try:
-        if is_table:
+        if in_memory or is_table(path):
             from offrl.data.tabular.reader import read_table
 
             return read_table(source if in_memory else path, columns, options)
@@ -39,7 +38,9 @@ def read(source: Any, columns: Columns | None = None, **options: Any) -> Dataset
             raise OffrlError("there is no such file or folder; check the path, or give a Minari id.")
         if path.is_file() and path.suffix.lower() not in READERS:
             kinds = ", ".join([*READERS, *SUFFIXES])
-            raise OffrlError(f"cannot read this kind of file; give a Minari folder or one of {kinds}.")
+            raise OffrlError(
+                f"cannot read this kind of file; give a Minari folder, a Parquet folder or one of {kinds}."
+            )
         for option in (options.keys() - OPTIONS) | ({"columns"} if columns else set()):
             raise OffrlError(f"{option} is for tables, and this is none; drop it.")
         if path.is_file():

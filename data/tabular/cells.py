@@ -1,7 +1,10 @@
-"""Reads one column as numbers, flags, text, times or lists. A cell that is none of it is named."""
+"""Reads one column as numbers, flags, text or lists. A cell that is none of it is named."""
 
 import ast
+import contextlib
 import dataclasses
+import functools
+import json
 import re
 import unicodedata
 from collections.abc import Callable, Iterable
@@ -12,14 +15,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from offrl.data.errors import OffrlError
+from offrl.data.tabular import numerals, privacy
+from offrl.data.tabular.numerals import NUMBER, TWO_READINGS, Numerals
 from offrl.data.tabular.roles import Style
 
-NUMBER = r"^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf|infinity)$"
 WHOLE_NUMBER = r"^(0|-?[1-9]\d{0,17})$"
-# Such as 1,5 or 12 % or a date: as a category it would lose its meaning without a word.
+# Such as a date or a mistyped number: as a category it would lose its meaning without a word.
 ALMOST_NUMBER = r"^[^\pL\d]*\d[\dtz\PL]*$"
+_BOUND = r"\p{Sc}?\d[\d.,]*[%\p{Sc}]?"
+BAND = rf"^([<>≤≥]=? ?{_BOUND}|{_BOUND} ?\+|{_BOUND} ?[-\x{{2013}}] ?{_BOUND}|[\[(]-?{_BOUND}, -?{_BOUND}[\])])$"
+SPREADSHEET_ERROR = r"^(#(n/a|nv|div/0!|value!|wert!|ref!|bezug!|name\?|num!|null!|spill!|calc!|error!|###+)|err:\d+)$"
 NO_NUMBER = ["na", "n/a", "#n/a", "null"]
-TRUE, FALSE = ["true", "yes"], ["false", "no"]
+TRUE, FALSE = ["true", "yes", "y", "t"], ["false", "no", "n", "f"]
+SAMPLE = 1000
 
 
 def as_numpy(values: Any, fill: Any = None) -> np.ndarray:
@@ -36,27 +44,39 @@ def label_text(value: Any) -> str:
     return text.lower() if text.lower() in ("true", "false") else re.sub(r"^(-?\d+)\.0+$", r"\1", text)
 
 
+def _no_mark(seen: str) -> str | None:
+    return None
+
+
 @dataclasses.dataclass(frozen=True)
 class Column:
     name: str
     values: Any  # an Arrow array; null where a cell is empty
     row_number: Callable[[int], int]  # as the user counts rows
     style: Style
+    # The decimal mark by the rest of the table, given the mark in a cell such as 1.250.
+    mark_elsewhere: Callable[[str], str | None] = _no_mark
 
-    @classmethod
-    def of(cls, name: str, values: Any, row_number: Callable[[int], int], style: Style) -> Column:
+    def cleaned(self) -> Column:
+        """With text trimmed, and null in place of whatever means empty."""
+        values, missing = self.values, self.style.missing
         if pa.types.is_dictionary(values.type):
             values = values.cast(values.type.value_type)
         if values.type in (pa.string(), pa.large_string(), pa.string_view(), pa.null()):
             values = pc.utf8_trim_whitespace(values.cast(pa.string()))
-            values = pc.if_else(pc.is_in(values, pa.array(["", *style.missing])), None, values)
-        elif style.missing and (pa.types.is_floating(values.type) or pa.types.is_integer(values.type)):
-            markers = pa.array([label_text(marker).lower() for marker in style.missing])
+            blank = pc.is_in(values, pa.array(["", *missing])) if missing else pc.equal(values, "")
+            values = pc.if_else(blank, None, values) if pc.any(blank).as_py() else values
+        elif missing and (pa.types.is_floating(values.type) or pa.types.is_integer(values.type)):
+            markers = pa.array([label_text(marker).lower() for marker in missing])
             values = pc.if_else(pc.is_in(values.cast(pa.string()), markers), None, values)
-        return cls(name, values, row_number, style)
+        return self.holding(values)
+
+    def holding(self, values: Any) -> Column:
+        return dataclasses.replace(self, values=values)
 
     def take(self, rows: np.ndarray) -> Column:
-        return Column(self.name, self.values.take(rows), lambda row: self.row_number(rows[row]), self.style)
+        values = self.values.take(rows)
+        return dataclasses.replace(self, values=values, row_number=lambda row: self.row_number(rows[row]))
 
     @property
     def is_text(self) -> bool:
@@ -70,32 +90,79 @@ class Column:
     def empty(self) -> np.ndarray:
         return as_numpy(self.values.is_null())
 
+    @property
+    def sample(self) -> Column:
+        """The first filled cells."""
+        return self.holding(self.values.drop_null()[:SAMPLE])
+
     def error(self, row: int, problem: str) -> OffrlError:
         return OffrlError(f"row {self.row_number(row)}, column {self.name!r}: {problem}")
 
     def refuse(self, bad: np.ndarray, problem: str, rows: np.ndarray | None = None) -> None:
-        """Raises for the first `bad` cell, of all or of these `rows`. Its value opens the sentence."""
+        """Raises for the first `bad` cell, of all or of these `rows`. The cell opens the sentence."""
         if bad.any():
             row = int(bad.argmax() if rows is None else rows[bad.argmax()])
-            value = self.values[row].as_py()
-            raise self.error(row, f"{'the cell' if value is None else repr(value)[:80]} {problem}")
+            raise self.error(row, f"{privacy.quoted(self.values[row].as_py())} {problem}")
 
     def filled(self, cure: str = "fill it in") -> Column:
         self.refuse(self.empty, f"is empty; {cure}.")
         return self
 
     def matches(self, pattern: str) -> np.ndarray:
-        return as_numpy(pc.match_substring_regex(self.values, pattern, ignore_case=True), False)
+        return numerals.matches(self.values, pattern)
+
+    def refuse_errors(self, but: str = "") -> None:
+        """Raises for a formula's error, such as #REF!."""
+        if self.is_text and pc.any(pc.or_(*(pc.starts_with(self.values, start) for start in ("#", "Err:")))).as_py():
+            errors = self.matches(SPREADSHEET_ERROR) & as_numpy(pc.not_equal(self.values, but), False)
+            self.refuse(errors, "is a spreadsheet's error; mend the cell, or list it under missing.")
+
+    @functools.cached_property
+    def _plain(self) -> Any:
+        """The numbers, if Arrow reads every cell as one."""
+        with contextlib.suppress(pa.ArrowInvalid):
+            self.values[:SAMPLE].cast(pa.float64())  # a cast fails only after its last cell
+            return self.values.cast(pa.float64())
+        return None
+
+    @functools.cached_property
+    def _known(self) -> Any:
+        """The text, with null for what stands for no number."""
+        return pc.if_else(pc.is_in(pc.utf8_lower(self.values), pa.array(NO_NUMBER)), None, self.values)
+
+    @functools.cached_property
+    def numerals(self) -> Numerals:
+        return Numerals.of(self._known)
+
+    @property
+    def holds_codes(self) -> bool:
+        """Whether it is digits alone, and some start with a zero that a number would lose."""
+        if not (self.is_text and self.sample.matches(r"^(\d+|#?n/?a|null)$").all()):
+            return False
+        padded = pc.and_(pc.starts_with(self.values, "0"), pc.not_equal(self.values, "0"))
+        return bool(pc.any(padded).as_py() and self.holding(self._known.drop_null()).matches(r"^\d+$").all())
+
+    def share_of_numbers(self) -> float:
+        """Of the distinct values, those that are numbers or flags."""
+        if not self.is_text:
+            return float(not pa.types.is_temporal(self.values.type))
+        if self._plain is not None:
+            return 1.0
+        known = self.holding(self._known.unique().drop_null())
+        if known.matches(f"^({'|'.join(TRUE + FALSE)})$").all():
+            return 1.0
+        return float((known.matches(NUMBER) | known.numerals.readable).mean())
 
     @property
     def holds_words(self) -> bool:
-        """Whether no cell is a number, or even looks like one."""
+        """Whether no cell is a number, or even looks like one. A band such as 18-24 is a word."""
         if not self.is_text:
             return False
-        distinct = dataclasses.replace(self, values=pc.utf8_lower(self.values.unique().drop_null()))
-        if as_numpy(pc.is_in(distinct.values, pa.array([*TRUE, *FALSE, *NO_NUMBER]))).all():
-            return False
-        return not distinct.matches(f"{NUMBER}|{ALMOST_NUMBER}").any()
+        known = self.holding(self._known.unique().drop_null())
+        bands, numeral = known.matches(BAND), known.numerals.readable
+        bare = known.matches(f"{NUMBER}|{ALMOST_NUMBER}") & (numeral | ~bands)
+        # "1 year" beside "monthly" and "never" is a name.
+        return not bare.any() and self.share_of_numbers() <= 0.5
 
     def numbers(self, dtype: type = np.float32, cure: str = "mend the cell") -> np.ndarray:
         """Finite numbers, with NaN in empty cells."""
@@ -110,22 +177,56 @@ class Column:
         )
         return numbers
 
+    @functools.cached_property
+    def mark(self) -> str | None:
+        """The decimal mark, unless the cells read the same with either."""
+        if not self.is_text or self.style.decimal:
+            return self.style.decimal
+        if self._plain is not None:
+            head = self.holding(self.values[:SAMPLE])
+            if (head.matches(r"\.") & ~head.matches(TWO_READINGS)).any():
+                return "."
+            if not pc.any(pc.match_substring(self.values, ".")).as_py():
+                return None
+        if settled := self.numerals.settled():
+            return max(settled, key=lambda mark: settled[mark].sum())
+        if not (unclear := numerals.matches(self.numerals.digits, TWO_READINGS)).any():
+            return None
+        digits = self.numerals.digits[row := int(unclear.argmax())].as_py()
+        seen, other = (".", ",") if "." in digits else (",", ".")
+        if mark := self.mark_elsewhere(seen):
+            return mark
+        whole, fraction = digits.replace(seen, ""), float(digits.replace(",", "."))
+        raise self.error(
+            row,
+            f'{digits!r} may be {whole} or {fraction:g}; set decimal = "{other}" for {whole}, or '
+            f'decimal = "{seen}" for {fraction:g}.',
+        )
+
+    @property
+    def unit(self) -> str:
+        """What the numbers are written with, such as % or a currency."""
+        return "" if not self.is_text or self._plain is not None else max(self.numerals.units, key=len)
+
     def _parsed(self, cure: str) -> Any:
-        text = self.values
-        if self.style.decimal == ",":
-            self.refuse(self.matches(r"\d\.|\.\d"), 'has a point, but decimal is ","; remove thousands separators.')
-            text = pc.replace_substring(text, ",", ".")
-        try:
-            return text.cast(pa.float64())
-        except pa.ArrowInvalid:
-            text = pc.utf8_lower(text)
-        for words, number in ((TRUE, "1"), (FALSE, "0"), (NO_NUMBER, None)):
-            text = pc.if_else(pc.is_in(text, pa.array(words)), pa.scalar(number, pa.string()), text)
-        bad = ~as_numpy(pc.match_substring_regex(text, NUMBER), True)
-        if bad.any() and re.fullmatch(r"[-+]?\d*,\d+(e[-+]?\d+)?", text[bad.argmax()].as_py()):
-            cure = 'if its comma is a decimal mark, set decimal = ","'
-        self.refuse(bad, f"is not a number; {cure}.")
-        return text.cast(pa.float64())
+        if self._plain is not None and self.mark != ",":
+            return self._plain
+        lower = pc.utf8_lower(self._known)
+        if as_numpy(pc.is_in(lower.drop_null(), pa.array([*TRUE, *FALSE, "0", "1"]))).all():
+            return pc.if_else(lower.is_valid(), pc.is_in(lower, pa.array([*TRUE, "1"])), None)
+        found, known = self.numerals, as_numpy(lower.is_valid())
+        self.refuse_errors(but="#N/A")
+        self.refuse(known & ~found.readable, f"is not a number; {cure}.")
+        mark = self.mark or "."
+        source = "decimal is" if self.style.decimal else "the column's decimal mark is"
+        self.refuse(known & ~found.fit(mark), f'is not a number where {source} "{mark}"; write all alike.')
+        values = found.values(mark)
+        # People leave the sign off a zero, and a currency off any amount; 40 beside 40% could be either.
+        telling = known & (values != 0) & ((found.units != "") | ~numerals.is_currency(found.units).any())
+        if len(units := pa.array(found.units[telling]).value_counts()) > 1:
+            usual = max(units.to_pylist(), key=lambda each: each["counts"])["values"]
+            self.refuse(telling & (found.units != usual), f"has another unit than the column's other numbers; {cure}.")
+        return pa.array(values, mask=~known)
 
     def flags(self) -> np.ndarray:
         """An empty cell is not set."""
@@ -142,46 +243,33 @@ class Column:
         return encoded.dictionary, as_numpy(encoded.indices, -1)
 
     def refuse_twins(self, labels: Iterable[str], option: str) -> None:
-        """Labels that differ only in letter case are more often one thing than two."""
+        """Labels that differ only in case, width, spacing or a full stop are more often one thing than two."""
         seen: dict[str, str] = {}
-        for label in labels:
-            if (other := seen.setdefault(label.casefold(), label)) != label:
+        for label in (label for label in labels if not privacy.is_contact(label)):
+            folded = " ".join(unicodedata.normalize("NFKC", label).casefold().removesuffix(".").split())
+            if (other := seen.setdefault(folded, label)) != label:
                 raise OffrlError(
                     f"the column {self.name!r} has both {other!r} and {label!r}; spell them alike or, if they are "
                     f"two things, {option}."
                 )
 
-    def times(self) -> np.ndarray:
-        """Numbers that sort as the cells do, exactly."""
-        column = self.filled()
-        if self.is_text and (self.style.date_format or column.matches(r"^\d+[-/.:]\d+[-/.:]|[a-df-z]").any()):
-            import pandas as pd
-
-            form = self.style.date_format or "ISO8601"
-            dates = pd.to_datetime(self.values.to_pandas(), format=form, utc=True, errors="coerce")
-            cure = 'set date_format, such as "%d/%m/%Y" or "%m/%d/%Y %H:%M"'
-            self.refuse(dates.isna().to_numpy(), f"is neither a number nor a date in the form {form}; {cure}.")
-            return np.asarray(dates.dt.tz_localize(None)).astype(np.int64)
-        if pa.types.is_temporal(self.values.type) or pa.types.is_integer(self.values.type):
-            return as_numpy(self.values.cast(pa.int32()) if self.values.type.bit_width == 32 else self.values).astype(
-                int
-            )
-        if self.is_text and column.matches(WHOLE_NUMBER).all():
-            return as_numpy(self.values.cast(pa.int64()))
-        times = self.numbers(np.float64)
-        self.refuse(np.isnan(times), "is no time; fill it in.")
-        return times
-
     def lists(self) -> tuple[list[list[Any]], np.ndarray]:
         """The distinct lists, and each cell's place among them. Text holds "a|b" or "[1, 2]"."""
         column = self
         if self.is_list:
-            column = dataclasses.replace(self, values=pa.array([str(cell or []) for cell in self.values.to_pylist()]))
+            column = self.holding(pa.array([str(cell or []) for cell in self.values.to_pylist()]))
         values, places = column.distinct()
         found = []
         for place, text in enumerate(map(str, values.to_pylist())):
             try:
-                found.append(list(ast.literal_eval(text)) if text.startswith("[") else text.split("|"))
+                found.append(_literal(text) if text.startswith("[") else text.split("|"))
             except ValueError, SyntaxError, TypeError, RecursionError, MemoryError:
                 self.refuse(places == place, 'is not a list; write it as a|b or as ["a", "b"].')
         return [*found, []], places
+
+
+def _literal(text: str) -> list[Any]:
+    """A list as JSON, Python or NumPy prints it."""
+    with contextlib.suppress(ValueError):
+        return list(json.loads(text))
+    return list(ast.literal_eval(text if "," in text else re.sub(r"(?<=[\d'.])\s+(?=[-\d'])", ",", text)))

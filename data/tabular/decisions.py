@@ -10,15 +10,19 @@ import pyarrow as pa
 
 from offrl.data.actions import DiscreteActions, check_action_count
 from offrl.data.errors import OffrlError
-from offrl.data.tabular.cells import ALMOST_NUMBER, NUMBER, WHOLE_NUMBER, Column, as_numpy, label_text
+from offrl.data.tabular import privacy
+from offrl.data.tabular.cells import NO_NUMBER, WHOLE_NUMBER, Column, as_numpy, label_text
 from offrl.data.tabular.sheet import Sheet
 
 FRACTION = r"^[-+]?(\d*[.,]\d+|\d+\.)(e[-+]?\d+)?$|^[-+]?\d+e[-+]?\d+$|^[-+]?(nan|inf)$"
+MANY_CHOICES = 100  # more whole numbers than this, with gaps between them, may well be amounts
 
 
 def action_columns(sheet: Sheet, names: Sequence[str]) -> list[Column]:
     """An object with one key in each row, as ReAgent logs, is one column of those keys."""
     found = [sheet.column(leaf) for name in names for leaf in sheet.spread(name)]
+    for column in found:
+        column.refuse_errors()
     if len(names) > 1 or names[0] not in sheet.nested or len(found) < 2:
         return found
     filled = ~np.stack([column.empty for column in found], 1)
@@ -34,7 +38,7 @@ def read_actions(given: Sequence[Column], options: dict[str, Any]) -> tuple[np.n
     kind, declared = options.get("action_kind"), options.get("action_labels")
     guessed = kind is None and declared is None and "action_bounds" not in options
     if guessed:
-        kind = "continuous" if any(map(_has_fractions, given)) else "discrete"
+        kind = _kind(given)
     if kind == "continuous" or (kind is None and declared is None):
         options["action_kind"], cure = "continuous", 'mend the cell, or set action_kind = "discrete"'
         numbers = [column.numbers(cure=cure) for column in given]
@@ -44,7 +48,8 @@ def read_actions(given: Sequence[Column], options: dict[str, Any]) -> tuple[np.n
 
     options["action_kind"] = kind or "discrete"
     labels, places = zip(*(_labels(column.filled()) for column in given), strict=True)
-    for column, spelled in zip(given, labels, strict=True) if declared is None else ():
+    for column, spelled, own_places in zip(given, labels, places, strict=True) if declared is None else ():
+        _check_privacy(column, spelled, own_places)
         column.refuse_twins(map(str, spelled), "list them in action_labels")
     if len(given) > 1:
         combinations, combined = np.unique(np.stack(places, 1), axis=0, return_inverse=True)
@@ -63,35 +68,92 @@ def read_actions(given: Sequence[Column], options: dict[str, Any]) -> tuple[np.n
     return np.array(own)[places[0]], [hint] * amounts
 
 
-def _has_fractions(column: Column) -> bool:
-    if column.is_text:
-        return bool(column.matches(FRACTION).any())
-    return bool(pa.types.is_floating(column.values.type) or pa.types.is_decimal(column.values.type))
+def _kind(given: Sequence[Column]) -> str:
+    """Fractions are amounts. Whole numbers are choices, unless they are written or spread like amounts."""
+    unclear = None
+    for column in given:
+        distinct = _first_of_each(column)[0]
+        if distinct.is_text:
+            if not _is_numeric(distinct):
+                if distinct.matches(FRACTION).any():
+                    return "continuous"  # which names the cell that is no number
+                continue
+            fractional = bool(distinct.mark and distinct.matches(rf"\d*[{distinct.mark}]\d|\de").any())
+            if distinct.unit and not fractional:  # offers such as 10% keep their spelling
+                unclear = column if len(distinct.values) > privacy.CROWD else unclear
+                continue
+        else:
+            fractional = pa.types.is_floating(column.values.type) or pa.types.is_decimal(column.values.type)
+        if not fractional and len(distinct.values) <= MANY_CHOICES:
+            continue
+        if not (distinct.is_text or fractional or pa.types.is_integer(column.values.type)):
+            continue
+        numbers = np.unique(distinct.numbers(np.float64))
+        if (numbers % 1 != 0).any():
+            return "continuous"
+        if not (numbers[0] in (0, 1) and (np.diff(numbers) == 1).all()):
+            unclear = column
+    if unclear:
+        raise OffrlError(
+            f'the actions in {unclear.name!r} are whole numbers; set action_kind = "discrete" if they are choices, or '
+            'action_kind = "continuous" if they are amounts, and any value between them is possible.'
+        )
+    return "discrete"
+
+
+def _is_numeric(column: Column) -> bool:
+    return bool((column.numerals.readable | column.empty).all()) and not column.holds_codes
+
+
+def _first_of_each(column: Column) -> tuple[Column, np.ndarray]:
+    """The column of its distinct cells, and each row's place in that."""
+    values, places = column.filled().distinct()
+    first_rows = np.empty(len(values), np.int32)
+    first_rows[places[::-1]] = np.arange(len(places), dtype=np.int32)[::-1]
+    return column.take(first_rows), places
+
+
+def _check_privacy(column: Column, labels: Sequence[Any], places: np.ndarray) -> None:
+    """Every label is stored with the policy."""
+    once = (np.bincount(places) == 1).sum()
+    sparse = len(labels) > privacy.SOME_VALUES and once > 0.75 * len(places)
+    if isinstance(labels[0], str) and (sparse or any(map(privacy.is_contact, labels))):
+        raise OffrlError(
+            f"the actions in {column.name!r} single people out, being addresses or mostly used once, and a policy "
+            "would keep them; name the column of choices, or list the actions in action_labels."
+        )
 
 
 def _labels(column: Column) -> tuple[list[Any], np.ndarray]:
     """Numbers and booleans are such labels in every format, text files included."""
-    values, places = column.distinct()
-    check_action_count(len(values))
-    texts = list(map(label_text, values.to_pylist()))
-    first_rows = np.empty(len(values), np.int32)
-    first_rows[places[::-1]] = np.arange(len(places), dtype=np.int32)[::-1]
-    spelled = Column(column.name, pa.array(texts), lambda place: column.row_number(first_rows[place]), column.style)
-    if spelled.matches(WHOLE_NUMBER).all():
-        return list(map(int, texts)), places
+    distinct, places = _first_of_each(column)
+    check_action_count(len(distinct.values))
+    values = distinct.values.to_pylist()
+    texts = list(map(label_text, values))
+    spelled = distinct.holding(pa.array(texts))
+    whole, blank = spelled.matches(WHOLE_NUMBER), np.isin([text.lower() for text in texts], NO_NUMBER)
+    if whole.any() and (whole | blank).all():
+        distinct.refuse(blank, "holds no action; fill it in.")
     if set(texts) <= {"true", "false"}:
         return [text == "true" for text in texts], places
-    if _has_fractions(spelled) and spelled.matches(f"{NUMBER}|{ALMOST_NUMBER}").all():
-        numbers = (spelled if column.is_text else column.take(first_rows)).numbers(np.float64).tolist()
+    if whole.all() and not (distinct.is_text and distinct.mark == ","):
+        return list(map(int, texts)), places
+    if _is_numeric(spelled) and not spelled.unit:
+        numbers = distinct.numbers(np.float64).tolist()
         return list(map(int, numbers)) if all(map(float.is_integer, numbers)) else numbers, places
-    return [unicodedata.normalize("NFC", str(value)) for value in values.to_pylist()], places
+    return [unicodedata.normalize("NFC", str(value)) for value in values], places
+
+
+def holds_lists(column: Column) -> bool:
+    return column.is_list or (column.is_text and bool(column.matches(r"\||^\[").any()))
 
 
 def read_masks(given: Sequence[Column], space: DiscreteActions) -> np.ndarray:
-    """From a column of lists, where an empty one restricts nothing, or from a flag column for each action."""
+    """From a column of lists, or from a flag column for each action. An empty list or row restricts nothing."""
     if len(given) > 1:
         _check_order(given[0], len(given), space)
-        return np.stack([column.flags() for column in given], 1)
+        unsaid = np.all([column.empty for column in given], 0)
+        return np.stack([column.flags() | unsaid for column in given], 1)
     lists, places = given[0].lists()
     position = {label_text(label): index for index, label in enumerate(space.labels)}
     masks = np.zeros((len(lists), space.size), bool)

@@ -1,88 +1,167 @@
 """From a sheet's columns to the parts of an observation: to fit a `Schema`, and to apply it."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from offrl.data import columns
 from offrl.data.errors import OffrlError
-from offrl.data.schema import MAX_CATEGORIES, MISSING, Feature, Schema
+from offrl.data.schema import MAX_CATEGORIES, MISSING, Feature, Schema, Written
+from offrl.data.tabular import formulas, privacy
 from offrl.data.tabular.cells import Column, label_text
 from offrl.data.tabular.roles import Roles
 from offrl.data.tabular.sheet import Sheet
 
 MEDIAN_ROWS = 100_000
 MIXED = "mend the cell, list it under missing, or list the column under categories"
+NOT_AVAILABLE = "#N/A"
 
 
-def fit_features(sheet: Sheet, roles: Roles, rows: np.ndarray) -> tuple[Schema, dict[str, np.ndarray], list[str]]:
-    """The schema of these rows, their parts, and remarks. One column is in memory at a time."""
-    names, features, gaps, remarks = roles.observations, [], {}, []
-    words = {
-        name: [name, *roles.next_observations[index : index + 1]]
-        for index, name in enumerate(names)
-        if name in roles.categories or sheet.column(name).holds_words
-    }
-    numbers = columns.aligned_empty((len(rows), len(names) - len(words)), np.float32)
-    for index, name in enumerate(name for name in names if name not in words):
-        values = _at(sheet.column(name).numbers(cure=MIXED), rows)
+class Census(NamedTuple):
+    """A column's distinct values, and how many people have each."""
+
+    values: list[str]
+    holders: np.ndarray
+
+    @classmethod
+    def of(cls, column: Column, episodes: np.ndarray) -> Census:
+        values, places = column.distinct()
+        texts, merged = np.unique(np.array(list(map(label_text, values.to_pylist())), object), return_inverse=True)
+        holders = privacy.count_holders(np.append(merged, -1)[places], len(texts), episodes)
+        return cls(texts.tolist(), holders)
+
+
+def fit_features(
+    sheet: Sheet, roles: Roles, rows: np.ndarray, episodes: np.ndarray, named: Collection[str]
+) -> tuple[Schema, dict[str, np.ndarray], list[str]]:
+    """The schema of these rows, their parts, and remarks. One column is in memory at a time.
+
+    `episodes` has the episode of each of the sheet's rows. `named` are the columns that no pattern stood for.
+    """
+    words, names, remarks = _sorted_out(sheet, roles, episodes, named)
+    features, gaps, marks, units = [], {}, [], []
+    numbers = columns.aligned_empty((len(rows), len(names)), np.float32)
+    for index, name in enumerate(names):
+        column = sheet.column(name)
+        values = column.numbers(cure=MIXED)[rows]
         if (empty := np.isnan(values)).any():
             gaps[name] = empty
         known = values[~empty] if name in gaps else values
         fill = float(np.median(known[:: 1 + len(known) // MEDIAN_ROWS])) if known.size else 0.0
         features.append(Feature(name, fill=fill, flagged=name in gaps))
         numbers[:, index] = np.where(empty, np.float32(fill), values)
-    for name in words:
+        marks += [(name, column.mark)] if column.mark else []
+        units += [(name, column.unit)] if column.unit else []
+    for name, census in words.items():
         room = MAX_CATEGORIES - sum(len(feature.codes) for feature in features)
-        features.append(Feature(name, _categories([sheet.column(each) for each in words[name]], room)))
-        if name not in roles.categories:
-            sheet.column(name).refuse_twins(features[-1].codes, "list it under categories")
-    schema = Schema(tuple(features))
+        features.append(_category(sheet, roles, name, census, episodes, room))
+    if pooled := [repr(feature.name) for feature in features if feature.pooled]:
+        remarks.append(f"Values so rare that they could point at someone count as unknown in {', '.join(pooled)}.")
+    sparse = [each.name for each in features if sheet.of_records and sheet.column(each.name).empty.any()]
+    schema = Schema(tuple(features), written=Written(marks=tuple(marks), units=tuple(units), sparse=tuple(sparse)))
     parts = {schema.numbers_part: numbers} if numbers.size else {}
     parts |= {MISSING: np.stack(list(gaps.values()), 1).view(np.uint8)} if gaps else {}
     for part, feature in schema.category_parts.items():
-        parts[part] = _at(_codes(sheet.column(feature.name), feature), rows)
+        parts[part] = _codes(sheet.column(feature.name), feature)[rows]
         gaps[feature.name] = parts[part] == 0
     if counts := [f"{name!r} {empty.sum():,}" for name, empty in gaps.items() if empty.any()]:
         remarks.append(f"Missing values are flagged as such, and numbers filled with the median: {', '.join(counts)}.")
     return schema, dict(sorted(parts.items())), remarks
 
 
+def _sorted_out(
+    sheet: Sheet, roles: Roles, episodes: np.ndarray, named: Collection[str]
+) -> tuple[dict[str, Census], list[str], list[str]]:
+    """The columns of categories, those of numbers, and remarks on those that are left out."""
+    words, numbers, remarks = {}, [], []
+    for name in roles.observations:
+        column, reason = sheet.column(name), None
+        coded, share = name in roles.categories or column.holds_codes, column.share_of_numbers()
+        if privacy.holds_contact_numbers(name, list(map(label_text, column.sample.values[:50].to_pylist()))):
+            reason = "its values are people's own numbers"
+        elif coded or share <= 0.5:
+            census = Census.of(column, episodes)
+            reason = privacy.why_personal(name, *census, are_numbers=share == 1 and not column.holds_codes)
+        if reason and (name in named or name in roles.categories):
+            raise OffrlError(
+                f"the column {name!r} singles people out ({reason}), and a policy would keep them; leave it out, or "
+                "put a coarser column in its place."
+            )
+        if reason:
+            remarks.append(f"The column {name!r} was left out, since it singles people out: {reason}.")
+        elif coded or (share <= 0.5 and column.holds_words):
+            words[name] = census
+        else:
+            numbers.append(name)
+    if not words and not numbers:
+        raise OffrlError(f"no observation is left. {' '.join(remarks)}")
+    return words, numbers, remarks
+
+
+def _category(sheet: Sheet, roles: Roles, name: str, census: Census, episodes: np.ndarray, room: int) -> Feature:
+    column, holders = sheet.column(name), dict(zip(*census, strict=True))
+    column.refuse_errors(but=NOT_AVAILABLE)
+    if roles.next_observations:
+        following = sheet.column(roles.next_observations[roles.observations.index(name)])
+        for value, count in zip(*Census.of(following, episodes), strict=True):
+            holders[value] = max(count, holders.get(value, 0))
+    holders.pop(NOT_AVAILABLE, None)
+    if name not in roles.categories:
+        column.refuse_twins(holders, "list it under categories")
+    states = column.share_of_numbers() == 1 and not column.holds_codes
+    people = 0 if states else max(int(census.holders.sum()), np.count_nonzero(np.bincount(episodes)))
+    rare = privacy.too_rare(list(holders), np.array(list(holders.values())), people)
+    kept = [value for value, left_out in zip(holders, rare, strict=True) if not left_out]
+    if len(kept) > room:
+        raise OffrlError(
+            f"with the {len(kept):,} distinct values of the column {name!r}, the categories pass their "
+            f"limit of {MAX_CATEGORIES:,}; group them, or leave the column out."
+        )
+    return Feature(name, tuple(sorted(kept, key=_numbers_first)), pooled=bool(rare.any()))
+
+
 def encode(
     schema: Schema, sheet: Sheet, rows: np.ndarray | None = None, names: Sequence[str] | None = None
 ) -> dict[str, np.ndarray]:
     """The parts of these rows. `names` are the columns to read in place of the features' own."""
-    name_of = dict(zip(schema.names, names or schema.names, strict=True))
-    numbers = [_at(sheet.column(name_of[feature.name]).numbers(), rows) for feature in schema.numbers]
-    codes = [_at(_codes(sheet.column(name_of[each.name]), each), rows) for each in schema.category_parts.values()]
+    name_of, units = dict(zip(schema.names, names or schema.names, strict=True)), dict(schema.written.units)
+    taken = slice(None) if rows is None else rows
+
+    def column(name: str) -> Column:
+        if name in schema.written.sparse and sheet.delimiter is None and sheet.find(name_of[name]) is None:
+            return Column(name, pa.nulls(sheet.rows, pa.string()), sheet.row_number, sheet.style)
+        return sheet.column(name_of[name])
+
+    numbers = [_numbers(column(each.name), units.get(each.name))[taken] for each in schema.numbers]
+    codes = [_codes(column(each.name), each)[taken] for each in schema.category_parts.values()]
     return schema.parts(np.stack(numbers, 1) if numbers else None, codes)
 
 
-def _categories(given: Sequence[Column], room: int) -> tuple[str, ...]:
-    found: set[str] = set()
-    for column in given:
-        values = column.distinct()[0]
-        if len(values) > room or len(found := found | set(map(label_text, values.to_pylist()))) > room:
-            raise OffrlError(
-                f"with the {len(values):,} distinct values of the column {column.name!r}, the categories pass their "
-                f"limit of {MAX_CATEGORIES:,}; group them, or leave the column out."
-            )
-    return tuple(sorted(found, key=_natural_order))
+def _numbers(column: Column, unit: str | None) -> np.ndarray:
+    numbers = column.numbers()
+    if unit and column.unit not in ("", unit):
+        column.refuse(column.numerals.units != "", f"is not in the training log's unit, {unit}; convert it.")
+    return numbers
 
 
-def _natural_order(text: str) -> tuple[Any, ...]:
+def _numbers_first(text: str) -> tuple[Any, ...]:
     """Whole numbers by size, before all other text."""
     return (0, int(text), text) if text.removeprefix("-").isdecimal() and len(text) < 100 else (1, 0, text)
 
 
-def _at(values: np.ndarray, rows: np.ndarray | None) -> np.ndarray:
-    return values if rows is None else values[rows]
-
-
 def _codes(column: Column, feature: Feature) -> np.ndarray:
     values, places = column.distinct()
-    codes = np.array([*(feature.codes.get(label_text(value), -1) for value in values.to_pylist()), 0], np.float32)
-    known = ", ".join(map(repr, (feature.categories or ())[:8])) + (", ..." if len(feature.codes) > 8 else "")
-    column.refuse(codes[places] < 0, f"was not in the training log ({known}); mend it, or empty it to mean unknown.")
-    return codes[places]
+    texts, known = list(map(label_text, values.to_pylist())), feature.codes
+    if not known.keys() >= set(texts):
+        # Other programs read 02134 as 2134, and offrl 0.3 kept a CSV cell's leading apostrophe.
+        other = {text.lstrip("0") if text.isdigit() else formulas.unescaped(text): code for text, code in known.items()}
+        known = {NOT_AVAILABLE: 0} | other | known
+    codes = np.array([*(known.get(text, 0 if feature.pooled else -1) for text in texts), 0], np.float32)[places]
+    if (codes < 0).any():
+        listed = list(feature.codes)
+        private = len(listed) > privacy.SOME_VALUES or any(map(privacy.is_contact, listed))
+        choices = "" if private else f" ({', '.join(map(repr, listed))})"
+        column.refuse(codes < 0, f"is no category of the training log{choices}; mend it, or empty it to mean unknown.")
+    return codes

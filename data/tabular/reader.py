@@ -12,13 +12,14 @@ from offrl.data import actions as action_spaces
 from offrl.data.actions import DiscreteActions
 from offrl.data.dataset import Dataset
 from offrl.data.errors import BadCell, OffrlError
-from offrl.data.schema import Schema
+from offrl.data.schema import ALLOWED_NAMES, Schema, Written
 from offrl.data.store import Store, build_store
 from offrl.data.tabular import decisions, features
 from offrl.data.tabular.cells import Column
 from offrl.data.tabular.episodes import Steps, find_steps
-from offrl.data.tabular.roles import Columns, Roles, read_roles, request_for_roles
-from offrl.data.tabular.sheet import Sheet, open_sheet
+from offrl.data.tabular.roles import Columns, Roles, Style, read_roles, request_for_roles
+from offrl.data.tabular.sheet import Sheet
+from offrl.data.tabular.sources import open_sheet
 
 
 @contextlib.contextmanager
@@ -37,11 +38,12 @@ def read_table(source: Any, columns: Columns | None, options: Mapping[str, Any])
     roles, style, options = read_roles(columns, options)
     sheet = open_sheet(source, style, roles.names)
     if not (roles.observations and all(roles.action) and roles.action):
-        raise request_for_roles(sheet.names)
+        raise request_for_roles(sheet.shown_names)
     if not sheet.rows:
         raise OffrlError("it has a header and no rows.")
     for option in options.keys() & {"action_masks", "next_action_masks", "observation_categories", "episode_ends"}:
         raise OffrlError(f"{option} is for arrays; a table has the roles allowed, categories and episode.")
+    named = {own for name in roles.observations if (own := sheet.find(name))}
     roles = _resolved(sheet, roles)
     acting = decisions.action_columns(sheet, roles.action)
     steps = find_steps(sheet, roles, acting[0], np.all([column.empty for column in acting], 0))
@@ -49,7 +51,8 @@ def read_table(source: Any, columns: Columns | None, options: Mapping[str, Any])
     actions, remarks = decisions.read_actions([column.take(steps.acted) for column in acting], options)
     del acting  # a large file's columns are in memory one at a time
     try:
-        return _assemble(sheet, roles, steps._replace(remarks=steps.remarks + remarks), actions, names, options)
+        steps = steps._replace(remarks=steps.remarks + remarks)
+        return _assemble(sheet, roles, steps, actions, names, named, options)
     except BadCell as error:
         name = {"actions": names, "action_masks": roles.allowed}.get(error.role, [roles.propensity])[error.column or 0]
         raise OffrlError(f"row {sheet.row_number(steps.acted[error.row])}, column {name!r}: {error.problem}") from None
@@ -96,7 +99,13 @@ def _resolved(sheet: Sheet, roles: Roles) -> Roles:
 
 
 def _assemble(
-    sheet: Sheet, roles: Roles, steps: Steps, actions: np.ndarray, names: tuple[str, ...], options: dict[str, Any]
+    sheet: Sheet,
+    roles: Roles,
+    steps: Steps,
+    actions: np.ndarray,
+    names: tuple[str, ...],
+    named: set[str],
+    options: dict[str, Any],
 ) -> Dataset:
     declared = (options.get(name) for name in ("action_kind", "action_bounds", "action_labels"))
     space = action_spaces.read_actions(actions, *declared)[1]  # type: ignore[call-arg]
@@ -104,7 +113,7 @@ def _assemble(
     if roles.propensity is not None:
         propensities = decisions.read_propensities(sheet.column(roles.propensity).take(steps.acted), actions, space)
 
-    schema, store, feature_remarks = _observations(sheet, roles, steps)
+    schema, store, feature_remarks = _observations(sheet, roles, steps, named)
     if roles.allowed:
         if not isinstance(space, DiscreteActions):
             raise OffrlError('allowed is for discrete actions; drop it, or set action_kind = "discrete".')
@@ -113,7 +122,7 @@ def _assemble(
             [sheet.column(name).take(steps.acted) for name in roles.allowed], space
         )
         store = dataclasses.replace(store, masks=masks)
-    schema = dataclasses.replace(schema, actions=names, allowed=roles.allowed)
+    schema = dataclasses.replace(schema, actions=names, allowed=roles.allowed, written=_written(sheet, schema.written))
     data = Dataset.from_arrays(
         store,
         actions,
@@ -128,14 +137,27 @@ def _assemble(
     return dataclasses.replace(data, schema=schema, ids=steps.ids, column_names=schema.plain_columns, remarks=remarks)
 
 
+def _written(sheet: Sheet, written: Written) -> Written:
+    """With what the whole file adds to its features' own notation."""
+    style, told = sheet.style, ("delimiter", "decimal", "encoding", "sheet")
+    others = [sheet.column(own) for name in ALLOWED_NAMES if (own := sheet.find(name))]
+    return dataclasses.replace(
+        written,
+        options=tuple((name, getattr(style, name)) for name in told if getattr(style, name) != getattr(Style, name)),
+        missing=style.missing,
+        delimiter=sheet.delimiter,
+        not_masks=tuple(column.name for column in others if not decisions.holds_lists(column)),
+    )
+
+
 def _rewards(column: Column) -> np.ndarray:
     rewards = column.numbers()
     column.refuse(np.isnan(rewards), "holds no reward; fill it in, with 0 if there was none.")
     return rewards
 
 
-def _observations(sheet: Sheet, roles: Roles, steps: Steps) -> tuple[Schema, Store, list[str]]:
-    schema, parts, remarks = features.fit_features(sheet, roles, steps.seen)
+def _observations(sheet: Sheet, roles: Roles, steps: Steps, named: set[str]) -> tuple[Schema, Store, list[str]]:
+    schema, parts, remarks = features.fit_features(sheet, roles, steps.seen, steps.episodes, named)
     if not roles.next_observations:
         return schema, Store(parts, steps.successors), remarks
     if len(steps.seen) > len(steps.acted):

@@ -19,14 +19,17 @@ class Style:
     """How a file is written. Each of these settles something that its content cannot."""
 
     delimiter: str | None = None
-    decimal: str = "."
+    decimal: str | None = None
     encoding: str = "utf-8"
     missing: tuple[str, ...] = ()
     date_format: str | None = None
+    sheet: str | None = None
 
     def __post_init__(self) -> None:
-        if self.decimal not in (".", ","):
+        if self.decimal not in (None, ".", ","):
             raise unknown("decimal", self.decimal, [".", ","])
+        if self.delimiter in ("tab", "\\t"):  # as a shell passes it
+            object.__setattr__(self, "delimiter", "\t")
         if self.delimiter is not None and len(self.delimiter.encode()) != 1:
             raise OffrlError(f"delimiter must be one ASCII character, not {self.delimiter!r}.")
         try:
@@ -118,7 +121,7 @@ def request_for_roles(names: Sequence[str]) -> OffrlError:
             'reward = ""\n'
             '# episode = ""     # without it, each row is a decision of its own\n'
             '# time = ""        # orders the rows of an episode\n'
-            '# terminal = ""    # flags where the task ended; or true, if it did at every last row\n'
+            '# terminal = ""    # flags where the task ended; true if it did at every last row, false if at none\n'
             '# timeout = ""     # flags where the record was cut short\n'
             '# propensity = ""  # the chance that the logged action had\n'
             '# allowed = ""     # the actions that were available'

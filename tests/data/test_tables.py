@@ -1,6 +1,5 @@
 import copy
 import json
-import re
 
 import numpy as np
 import pandas as pd
@@ -10,33 +9,8 @@ from hypothesis import strategies as st
 
 import offrl
 from offrl import OffrlError
+from tests.data.tables import CLEAN, ONE_STEP, ROLES
 from tests.helpers import seven_rows
-
-CLEAN = """\
-id,day,age,ward,dose,reward,done
-a,1,30.5,east,low,0,0
-a,2,31.5,,high,1.5,1
-b,1,,west,none,0,0
-b,2,42.5,west,low,-1,0
-"""
-ROLES = {
-    "episode": "id",
-    "time": "day",
-    "observations": ["age", "ward"],
-    "action": "dose",
-    "reward": "reward",
-    "terminal": "done",
-}
-ONE_STEP = {"observations": "x", "action": "a", "reward": "r"}
-
-
-@pytest.fixture
-def load(tmp_path):
-    def load(text, roles=ROLES, name="log.csv", **options):
-        (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
-        return offrl.load(tmp_path / name, roles, **options)
-
-    return load
 
 
 def test_a_clean_file(load):
@@ -49,66 +23,6 @@ def test_a_clean_file(load):
     assert (parts["missing"].ravel().tolist(), parts["category_0"].tolist()) == ([0, 0, 1, 0], [1, 0, 2, 2])
     assert data.observations.isna().sum().to_dict() == {"age": 1, "ward": 1}
     assert any("'age' 1, 'ward' 1" in note for note in data.notes)
-
-
-SEMICOLONS = CLEAN.replace(",", ";")
-HEADER, *LINES = CLEAN.splitlines()
-SAVED = {
-    "semicolons": (SEMICOLONS, {}),
-    "decimal commas": (SEMICOLONS.replace(".", ","), {"decimal": ","}),
-    "tabs": (CLEAN.replace(",", "\t"), {}),
-    "mark and CRLF": ("\ufeff" + CLEAN.replace("\n", "\r\n"), {}),
-    "title": ("Doses, by day\n\n" + CLEAN, {}),
-    "padded title": ("dose;;;;;;\n;;;;;;\n" + SEMICOLONS, {}),
-    "sep line": ("sep=;\n" + SEMICOLONS, {}),
-    "empty rows": (CLEAN.replace("b,1", "\n,,,,,,\n  \nb,1") + "\n\n", {}),
-    "case and spaces": ("\n".join([HEADER.upper().replace(",", " , "), *LINES]).replace(",west", ", west "), {}),
-    "words for flags": (CLEAN.replace(",0\n", ",no\n").replace(",1\n", ",TRUE\n"), {}),
-    "shuffled": ("\n".join([HEADER, *LINES[::-1]]), {}),
-    "markers": (CLEAN.replace("1,,west", "1,N/A,west").replace(",,", ",?,"), {"missing": ["?"]}),
-    "dates": (re.sub(r"(?m)^(\w),(\d)", r"\1,2024-0\2-01", CLEAN), {}),
-    "own dates": (
-        CLEAN.replace("a,1", "a,31/1").replace("b,1", "b,9/1").replace(",2,", ",1/2,"),
-        {"date_format": "%d/%m"},
-    ),
-    "utf-16": (CLEAN.encode("utf-16"), {"encoding": "utf-16"}),
-}
-
-
-@pytest.mark.parametrize("way", SAVED)
-def test_a_file_as_people_save_it_is_the_clean_one(load, way):
-    text, options = SAVED[way]
-    assert load(text, **options).hash == load(CLEAN).hash
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        (SEMICOLONS.replace(".", ","), r"log.csv: row 3, column 'reward': '1,5' .*decimal"),
-        (SEMICOLONS.replace("30.5", "30,5").replace("31.5", "").replace("42.5", ""), r"row 2, column 'age'.*decimal"),
-        (CLEAN.encode("utf-16"), "set encoding"),
-        (CLEAN.replace("east", "öst").encode("cp1252"), "set encoding"),
-        (re.sub(r"(?m)^(\w),(\d)", r"\1,0\2/03/2024", CLEAN), "row 2, column 'day'.*date_format"),
-        *((CLEAN.replace("42.5", bad), "row 5, column 'age'") for bad in ("nan", "inf", "1e39", "old", "4 %")),
-        ("Title\n\n" + CLEAN.replace("b,1", "\n \nb,1").replace("42.5", "inf"), "row 9, column 'age'"),
-        (CLEAN.replace("low,-1", "low,"), "row 5, column 'reward'"),
-        (CLEAN.replace("none", ""), "row 4, column 'dose'"),
-        (CLEAN.replace("low,0,0", "low,0,1"), "row 2, column 'done'.*goes on"),
-        (CLEAN.replace("low,0,0", "low,0,2"), "row 2, column 'done'.*not a flag"),
-        (CLEAN.replace("b,2", "b,1"), "row 5, column 'day': repeats the time of row 4 in episode 'b'"),
-        (CLEAN + "b,3,4\n", "row 6 has 3 cells"),
-        (CLEAN.replace(",ward", ",age"), "several columns are named 'age'"),
-        (CLEAN.replace(",ward", ",unit"), "no column 'ward', only 'id'"),
-        (CLEAN.replace("east", "West"), "'West' and 'west'.*categories"),
-        (CLEAN.replace("high", "Low"), "'low' and 'Low'.*action_labels"),
-        (HEADER, "no rows|cannot be read"),
-        ("", "empty"),
-    ],
-)
-def test_what_is_wrong_or_ambiguous_is_named(load, text, message):
-    with pytest.raises(OffrlError, match=message) as caught:
-        load(text)
-    assert "\n" not in str(caught.value)
 
 
 @pytest.mark.parametrize("cell", ["NaN", "Infinity", "1e39", '"high"'])
@@ -157,7 +71,8 @@ def test_every_format_gives_the_arrays_own_log(tmp_path, suffix):
 
 def test_ids_stay_text_and_times_sort_as_numbers(load):
     data = load(
-        "id,t,x,a,r\n007,10,3,0,0\n7,1,9,1,0\n007,2,2,0,0\n007,1,1,1,0", ONE_STEP | {"episode": "id", "time": "t"}
+        "id,t,x,a,r\n007,10,3,0,0\n7,1,9,1,0\n007,2,2,0,0\n007,1,1,1,0",
+        ONE_STEP | {"episode": "id", "time": "t", "terminal": False},
     )
     assert (data.episode_ids, data.observations.ravel().tolist()) == (["007", "7"], [1, 2, 3, 9])
     assert any("gap in 't'" in note for note in data.notes)
@@ -166,18 +81,24 @@ def test_ids_stay_text_and_times_sort_as_numbers(load):
 
 def test_large_ids_and_times_stay_distinct(load):
     rows = "16777217,1700000001,3,0,0\n16777216,1700000001,2,0,0\n16777216,1700000000,1,1,0"
-    data = load(f"id,t,x,a,r\n{rows}", ONE_STEP | {"episode": "id", "time": "t"})
+    data = load(f"id,t,x,a,r\n{rows}", ONE_STEP | {"episode": "id", "time": "t", "terminal": False})
     assert (data.episode_lengths.tolist(), data.observations.ravel().tolist()) == ([2, 1], [1, 2, 3])
 
 
 def test_states_summarised_after_the_action_pair_with_the_next_one(load):
-    data = load("id,x,a,r\n1,10,a,1\n1,20,b,2\n1,30,c,3", ONE_STEP | {"episode": "id", "observed": "after_action"})
+    data = load(
+        "id,x,a,r\n1,10,a,1\n1,20,b,2\n1,30,c,3",
+        ONE_STEP | {"episode": "id", "observed": "after_action", "terminal": False},
+    )
     assert (data.observations.ravel().tolist(), data.actions.tolist()) == ([10, 20], ["b", "c"])
     assert (data.next_observations.ravel().tolist(), data.rewards.tolist()) == ([20, 30], [2, 3])
 
 
 def test_a_last_row_may_hold_an_observation_alone(load):
-    text, roles = "id,t,x,a,r\n1,0,1,0,5\n1,,2,,\n2,0,7,1,6\n", ONE_STEP | {"episode": "id", "time": "t"}
+    text, roles = (
+        "id,t,x,a,r\n1,0,1,0,5\n1,,2,,\n2,0,7,1,6\n",
+        ONE_STEP | {"episode": "id", "time": "t", "terminal": False},
+    )
     data = load(text, roles)
     assert (data.has_successor.tolist(), data.next_observations[0].tolist()) == ([True, False], [2])
     with pytest.raises(OffrlError, match=r"row 3, column 'r'.*after_action"):
@@ -194,12 +115,48 @@ def test_a_last_row_may_hold_an_observation_alone(load):
         ("TRUE false true", {}, (False, True)),
         ("0.5 1 2", {"action_kind": "discrete"}, (0.5, 1.0, 2.0)),
         ("1.0 2.0 2.0", {"action_labels": [3, 2, 1]}, (3, 2, 1)),
-        ("20.0 30.0 40.0", {}, None),
+        ("1.0 2.0 3.0", {}, (1, 2, 3)),
+        ("20.0 30.0 40.0", {"action_kind": "continuous"}, None),
+        ("20.0 30.5 40.0", {}, None),
+        ("$4.99 $5.99 $7", {}, None),
+        ("10% 20% 0%", {}, ("0%", "10%", "20%")),
     ],
 )
 def test_actions_keep_their_labels(load, cells, options, labels):
     data = load("x,a,r\n" + "".join(f"0,{cell},0\n" for cell in cells.split()), ONE_STEP | options)
     assert getattr(data.action_space, "labels", None) == labels
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        ("20.0 30.0 40.0", '"discrete" if they are choices.*"continuous" if they are amounts'),
+        (" ".join(map(str, range(0, 900, 5))), "choices.*amounts"),
+        ("low #N/A high", "row 3, column 'a': '#N/A' is a spreadsheet's error"),
+        ("1 NA 2", "row 3, column 'a': 'NA' holds no action"),
+    ],
+)
+def test_unclear_actions_are_asked(load, cells, message):
+    with pytest.raises(OffrlError, match=message):
+        load("x,a,r\n" + "".join(f"0,{cell},0\n" for cell in cells.split()), ONE_STEP)
+
+
+@pytest.mark.parametrize(
+    ("roles", "as_ended", "as_going_on"),
+    [({"episode": "id"}, (2, 2, 4), (2, 0, 2)), ({"time": "t"}, (4, 4, 4), (1, 0, 3))],
+)
+def test_a_log_that_does_not_say_how_its_episodes_end_is_asked(load, roles, as_ended, as_going_on):
+    text = "id,t,x,a,r\n1,1,0,drug,-0.1\n1,2,1,rest,10\n2,3,0,rest,0\n2,4,2,rest,0\n"
+    with pytest.raises(OffrlError, match=r"add terminal = true .* terminal = false"):
+        load(text, ONE_STEP | roles)
+    for terminal, counts in ((True, as_ended), (False, as_going_on)):
+        data = load(text, ONE_STEP | roles | {"terminal": terminal})
+        assert (data.episodes, data.terminals.sum(), len(data.transitions)) == counts
+
+
+def test_a_time_that_restarts_does_not_shuffle_flagged_episodes(load):
+    with pytest.raises(OffrlError, match=r'repeats the time.*episode = "COLUMN"'):
+        load("t,x,a,r,done\n0,1,0,0,0\n1,2,1,0,1\n0,3,0,0,0\n1,4,1,1,1", ONE_STEP | {"time": "t", "terminal": "done"})
 
 
 def test_nested_fields_lists_and_one_key_actions(load):
@@ -226,7 +183,7 @@ def test_nested_fields_lists_and_one_key_actions(load):
 )
 def test_errors_name_the_files_row_whatever_the_order(load, row, roles, message):
     with pytest.raises(OffrlError, match=message):
-        load(f"t,x,a,r,p,can\n2,{row}\n1,0,0,0,1,0|1\n", ONE_STEP | {"time": "t"} | roles)
+        load(f"t,x,a,r,p,can\n2,{row}\n1,0,0,0,1,0|1\n", ONE_STEP | {"time": "t", "terminal": True} | roles)
 
 
 def test_a_bad_cells_error_can_be_copied():
@@ -241,9 +198,9 @@ def test_a_pattern_never_observes_the_outcome(load):
 
 @pytest.mark.parametrize("role", ["observations", "action"])
 def test_too_many_labels_are_refused(role):
-    frame = pd.DataFrame({"x": 0, "a": 0, "r": 0, "note": [f"n{index}" for index in range(10_001)]})
+    frame = pd.DataFrame({"x": 0, "a": 0, "r": 0, "note": [f"n{index}" for index in range(10_001)] * 5})
     with pytest.raises(OffrlError, match="10,000"):
-        offrl.load(frame, ONE_STEP | {role: "note"})
+        offrl.load(frame, ONE_STEP | {role: "note", "action_kind": "discrete"})
 
 
 def test_a_saved_table_keeps_its_columns(load, tmp_path):
@@ -281,7 +238,7 @@ REAGENT = {
     ],
 )
 def test_public_logs(public_data, path, roles, counts):
-    data = offrl.load(public_data / path, roles | {"action": "action", "reward": "reward"})
+    data = offrl.load(public_data / path, roles | {"action": "action", "reward": "reward", "terminal": True})
     assert (data.episodes, data.steps, round(data.returns.mean(), 2)) == counts
 
 
