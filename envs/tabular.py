@@ -152,12 +152,13 @@ class TabularMDP:
     def _ask(self, policy: Any) -> np.ndarray:
         states, table = np.arange(self.states), np.zeros(self.rewards.shape)
         labels = list(policy.action_space.labels)
+        mask = np.ones(len(labels), bool)  # the task forbids nothing, whatever the policy's log did
         if policy.mode == "sample":
             for action in labels:
-                table[:, action] = np.exp(policy.log_prob(states, np.full(self.states, action)))
+                table[:, action] = np.exp(policy.log_prob(states, np.full(self.states, action), mask=mask))
             return table / table.sum(1, keepdims=True)
         table[:, labels] = policy.epsilon / len(labels)
-        table[states, policy.act(states, sample=False)] += 1 - policy.epsilon
+        table[states, policy.act(states, mask=mask, sample=False)] += 1 - policy.epsilon
         return table
 
 

@@ -76,8 +76,10 @@ def decide_rows(policy: Policy, rows: Any, allowed: str | Sequence[str] | None =
         table[name] = column
     for remark in sheet.remarks:
         warnings.warn(remark, OffrlWarning, stacklevel=3)
-    commas = "," in (sheet.style.decimal, *sheet.usual_marks.values()) or sheet.marks == {","}
-    return Decided(table, sheet.delimiter or ",", "," if commas and sheet.marks != {"."} else ".")
+    # The cells are copied as they are, so the new ones must be written like them.
+    marks = {sheet.style.decimal} if sheet.style.decimal else sheet.marks or set(sheet.usual_marks.values())
+    decimal = "," if marks == {","} else "."
+    return Decided(table, ";" if sheet.delimiter == ";" or decimal == "," else ",", decimal)
 
 
 def _decisions(policy: Policy, sheet: Sheet, masks: np.ndarray | None) -> dict[str, Any]:
@@ -108,12 +110,14 @@ def as_csv(table: pd.DataFrame, delimiter: str = ",", decimal: str = ".") -> str
 
     columns: dict[str, Any] = {}
     for name, cells in table.items():
-        if pd.api.types.is_numeric_dtype(cells):
+        if cells.dtype == object and any(isinstance(cell, dict) for cell in cells):
+            rows = [{key: text(leaf) for key, leaf in flattened({name: cell})} for cell in cells]
+            fields = pd.DataFrame(rows, table.index, dtype=object)
+            # Where a parent is null, so are its fields.
+            columns |= {key: fields[key] for key in fields if not fields.columns.str.startswith(f"{key}.").any()}
+        elif pd.api.types.is_numeric_dtype(cells):
             columns[name] = cells
-            continue
-        rows = [{key: text(leaf) for key, leaf in flattened({name: cell})} for cell in cells]
-        leaves = dict.fromkeys(key for row in rows for key in row)
-        for leaf in [key for key in leaves if key != name] or leaves:
-            columns[leaf] = pd.Series([row.get(leaf) for row in rows], table.index, object)
+        else:
+            columns[name] = pd.Series(list(map(text, cells.tolist())), table.index, object)
     flat = pd.DataFrame(columns).rename(columns=formulas.escaped)
     return str(flat.to_csv(index=False, sep=delimiter, decimal=decimal, lineterminator="\r\n"))

@@ -21,7 +21,7 @@ from offrl.data.tabular.roles import Style
 
 WHOLE_NUMBER = r"^(0|-?[1-9]\d{0,17})$"
 # Such as a date or a mistyped number: as a category it would lose its meaning without a word.
-ALMOST_NUMBER = r"^[^\pL\d]*\d[\dtz\PL]*$"
+ALMOST_NUMBER = r"^[[:punct:] ]*\d[\dtz[:punct:] ]*$"
 _BOUND = r"\p{Sc}?\d[\d.,]*[%\p{Sc}]?"
 BAND = rf"^([<>≤≥]=? ?{_BOUND}|{_BOUND} ?\+|{_BOUND} ?[-\x{{2013}}] ?{_BOUND}|[\[(]-?{_BOUND}, -?{_BOUND}[\])])$"
 SPREADSHEET_ERROR = r"^(#(n/a|nv|div/0!|value!|wert!|ref!|bezug!|name\?|num!|null!|spill!|calc!|error!|###+)|err:\d+)$"
@@ -142,6 +142,10 @@ class Column:
         padded = pc.and_(pc.starts_with(self.values, "0"), pc.not_equal(self.values, "0"))
         return bool(pc.any(padded).as_py() and self.holding(self._known.drop_null()).matches(r"^\d+$").all())
 
+    @property
+    def opens_with_numbers(self) -> bool:
+        return self.is_text and self.sample._plain is not None
+
     def share_of_numbers(self) -> float:
         """Of the distinct values, those that are numbers or flags."""
         if not self.is_text:
@@ -151,6 +155,8 @@ class Column:
         known = self.holding(self._known.unique().drop_null())
         if known.matches(f"^({'|'.join(TRUE + FALSE)})$").all():
             return 1.0
+        if not known.matches(r"\d").any():
+            return float(known.matches(NUMBER).mean())
         return float((known.matches(NUMBER) | known.numerals.readable).mean())
 
     @property
@@ -159,6 +165,8 @@ class Column:
         if not self.is_text:
             return False
         known = self.holding(self._known.unique().drop_null())
+        if not known.matches(rf"\d|{NUMBER}").any():
+            return self.share_of_numbers() < 1
         bands, numeral = known.matches(BAND), known.numerals.readable
         bare = known.matches(f"{NUMBER}|{ALMOST_NUMBER}") & (numeral | ~bands)
         # "1 year" beside "monthly" and "never" is a name.
@@ -177,19 +185,24 @@ class Column:
         )
         return numbers
 
+    def needed_marks(self) -> dict[str, int]:
+        """The decimal marks that some cells are numbers only with, and roughly how many are."""
+        if self._plain is None:
+            return {mark: int(cells.sum()) for mark, cells in self.numerals.settled().items()}
+        for cells in (self.values[:SAMPLE], self.values):
+            if (~numerals.matches(cells.filter(pc.match_substring(cells, ".")), TWO_READINGS)).any():
+                return {".": 1}
+        return {}
+
     @functools.cached_property
     def mark(self) -> str | None:
         """The decimal mark, unless the cells read the same with either."""
         if not self.is_text or self.style.decimal:
             return self.style.decimal
-        if self._plain is not None:
-            head = self.holding(self.values[:SAMPLE])
-            if (head.matches(r"\.") & ~head.matches(TWO_READINGS)).any():
-                return "."
-            if not pc.any(pc.match_substring(self.values, ".")).as_py():
-                return None
-        if settled := self.numerals.settled():
-            return max(settled, key=lambda mark: settled[mark].sum())
+        if needed := self.needed_marks():
+            return max(needed, key=needed.__getitem__)
+        if self._plain is not None and not pc.any(pc.match_substring(self.values, ".")).as_py():
+            return None
         if not (unclear := numerals.matches(self.numerals.digits, TWO_READINGS)).any():
             return None
         digits = self.numerals.digits[row := int(unclear.argmax())].as_py()

@@ -150,7 +150,8 @@ def _count_odd_rows(odd: Sequence[Any], table: Any, numbers: np.ndarray, header:
     """Rows with another number of cells than the header must be empty, or stand below the table."""
     written = [row for row in odd if row.text.strip(f" \t\x1a{header.delimiter}")]
     if written:
-        filled = numbers[np.any([as_numpy(pc.not_equal(column, "")) for column in table.columns], 0)]
+        counts = np.sum([as_numpy(pc.not_equal(column, "")) for column in table.columns], 0)
+        filled = numbers[counts > (len(header.names) > 2)]  # a remark may be padded to the table's width
         last = filled[-1] if filled.size else header.end_line
     for row in written:
         cells = next(csv.reader(row.text.splitlines()[:1], delimiter=header.delimiter), [""])

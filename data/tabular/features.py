@@ -59,7 +59,8 @@ def fit_features(
         features.append(_category(sheet, roles, name, census, episodes, room))
     if pooled := [repr(feature.name) for feature in features if feature.pooled]:
         remarks.append(f"Values so rare that they could point at someone count as unknown in {', '.join(pooled)}.")
-    sparse = [each.name for each in features if sheet.of_records and sheet.column(each.name).empty.any()]
+    lacking = [*gaps, *(name for name in words if sheet.of_records and sheet.column(name).empty.any())]
+    sparse = lacking if sheet.of_records else []
     schema = Schema(tuple(features), written=Written(marks=tuple(marks), units=tuple(units), sparse=tuple(sparse)))
     parts = {schema.numbers_part: numbers} if numbers.size else {}
     parts |= {MISSING: np.stack(list(gaps.values()), 1).view(np.uint8)} if gaps else {}
@@ -78,7 +79,8 @@ def _sorted_out(
     words, numbers, remarks = {}, [], []
     for name in roles.observations:
         column, reason = sheet.column(name), None
-        coded, share = name in roles.categories or column.holds_codes, column.share_of_numbers()
+        coded = name in roles.categories or column.holds_codes
+        share = 1.0 if column.opens_with_numbers and not coded else column.share_of_numbers()
         if privacy.holds_contact_numbers(name, list(map(label_text, column.sample.values[:50].to_pylist()))):
             reason = "its values are people's own numbers"
         elif coded or share <= 0.5:

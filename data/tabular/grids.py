@@ -99,7 +99,7 @@ def _totals(table: Any) -> np.ndarray:
     if not others.num_rows:
         return ~found
     full = np.array([numerals.matches(column, r"\S").all() for column in others.columns])
-    worded = np.array([numerals.matches(column, r"\pL{2}").any() for column in others.columns])
+    worded = np.array([numerals.matches(column, numerals.LETTER * 2).any() for column in others.columns])
     verdicts: dict[str, bool] = {}
     for row in (rows := np.flatnonzero(found)):
         if verdicts.get(label := _label(table, row), True):

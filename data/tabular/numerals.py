@@ -11,8 +11,9 @@ NUMBER = r"^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf|infinity)$"
 TWO_READINGS = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
 
 _CURRENCY = r"(?:[A-Z]{0,2}\p{Sc}|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|BRL|SEK|NOK|DKK|PLN|Rs\.?|kr\.?)"
+LETTER = r"[A-Za-zµ\x{C0}-\x{52F}\x{3040}-\x{9FFF}]"  # Arrow compiles \pL anew in each call, and slowly
 # One letter that touches the digits makes a code, such as ward 3B.
-_UNIT = r" ?[%\p{Sc}]| ?°[CF]?| \pL[\pL/²³]{0,11}\.?|\pL[\pL/²³]{1,5}"
+_UNIT = rf" ?[%\p{{Sc}}]| ?°[CF]?|(?: {LETTER}+|{LETTER}{LETTER}+|m[²³])(?:/{LETTER}+)?[²³.]?"
 _WRITTEN = (
     rf"^(?P<open>\()?(?P<sign>[-+])? ?(?P<currency>{_CURRENCY})? ?(?P<inner>[-+(])?"
     rf"(?P<digits>(?:\d(?:[\d.,' ]*\d)?[.,]?|[.,]\d+)(?:[eE][-+]?\d+)?)"
@@ -48,7 +49,7 @@ class Numerals(NamedTuple):
             pc.utf8_trim(pc.binary_join_element_wise(piece("currency"), piece("unit"), ""), characters=" .")
         )
         sound = matches(signs, r"^([-+]?|\(\))$") & ~matches(units, _NO_UNIT) & ~matches(text, r"(?-i)\d M$")
-        singular = pc.replace_substring_regex(units, r"^(\pL{2,})s$", r"\1")
+        singular = pc.replace_substring_regex(units, r"^(..+)s$", r"\1")
         digits = pc.if_else(sound, pc.struct_field(found, "digits"), None)
         return cls(digits, matches(signs, r"[-(]"), np.asarray(singular, object))
 

@@ -16,7 +16,7 @@ _PERSONAL = (
     rf"{_NUMBERED}|{_PERSON}(id|uuid|key|ref|code|number|no)?|id|uuid|dob|birthdate|dateofbirth"
     rf"|{_PERSON}?((first|last|full|given|family|sur|nick)?name|e?mail(address)?|(home|street|ip)?address)"
 )
-_NAME_OR_PROSE = re.compile(r"[A-ZÀ-Þ][a-zß-ÿ'.]+,? [A-ZÀ-Þ][\w'. -]+|(\S+ ){4,}\S+")
+_NAME_OR_PROSE = re.compile(r"[A-ZÀ-Þ][a-zß-ÿ'.]+,? [A-ZÀ-Þ][\w'. -]+|(\S+ ){4}.+")
 _HARMLESS = re.compile(r"(?i)[\W_]*(\d\W*){0,7}|#\S{1,12}|[-+]?(nan|inf(inity)?|\d+(\.\d+)?e[-+]?\d+)|n/?a|null")
 
 FEW_VALUES = 5  # fewer can be the categories of a small table
@@ -40,7 +40,7 @@ def _is_named(name: str, pattern: str) -> bool:
 
 def holds_contact_numbers(name: str, sample: Sequence[str]) -> bool:
     """Telephone numbers and the like, which would pass for amounts."""
-    digits = r"\+?\d{7,}" if _is_named(name, _NUMBERED) else r"\+\d{10,15}"
+    digits = r"\+?[\d ]{7,}" if _is_named(name, _NUMBERED) else r"\+\d{10,15}"
     return bool(sample) and all(re.fullmatch(digits, text) for text in sample)
 
 
@@ -60,18 +60,20 @@ def why_personal(name: str, values: Sequence[str], holders: np.ndarray, are_numb
     count, people, named = len(values), holders.sum(), _is_named(name, _PERSONAL)
     if not people:
         return None
-    sample = values[:: 1 + count // 1000]
-    if 2 * holders[:: 1 + count // 1000][list(map(is_contact, sample))].sum() > holders[:: 1 + count // 1000].sum():
+    sample, weights = values[:: 1 + count // 1000], holders[:: 1 + count // 1000]
+    if 2 * weights[list(map(is_contact, sample))].sum() > weights.sum():
         return "its values are addresses or numbers at which people are reached"
-    if named and count > SOME_VALUES:
+    spelled_out = count > 1 and np.mean([bool(_NAME_OR_PROSE.fullmatch(text[:200])) for text in sample]) > 0.8
+    if named and (count > SOME_VALUES or spelled_out):
         return f"by its name, its {count:,} values stand for people"
     alone = (holders == 1).sum() / people
     if are_numbers:  # the states of a task may be many, and seldom visited
         sparse = count >= CROWD and alone > 0.9
     elif count < FEW_VALUES:
-        sparse = count > 1 and alone == 1 and (named or all(map(_NAME_OR_PROSE.fullmatch, values)))
+        sparse = count > 1 and alone == 1 and (named or spelled_out)
     else:
-        sparse = alone > 0.5 or (count > MANY_VALUES and holders[holders < 5].sum() > people / 2)
+        many = count > (SOME_VALUES if spelled_out else MANY_VALUES)
+        sparse = alone > 0.5 or (many and holders[holders < 5].sum() > people / 2)
     return f"most of its {count:,} values belong to one person or a few" if sparse else None
 
 

@@ -125,7 +125,7 @@ class Sheet:
         found: set[str] = set()
         for column in (Column(name, self.readers[name](), self.row_number, self.style) for name in self.names):
             if (column := column.cleaned()).is_text and column.sample.share_of_numbers() > 0.9:
-                found.update(column.holding(column.values.unique()).numerals.settled())
+                found.update(column.needed_marks())
         return found
 
     def _mark_for(self, name: str, seen: str) -> str | None:

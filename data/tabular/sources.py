@@ -84,7 +84,7 @@ def _from_json(path: Path, style: Style, wanted: Sequence[str]) -> Sheet:
             document = _document("\n" * (head[0][0] - 1) + "".join(line for _, line in head) + file.read(), wanted)
             if isinstance(document, dict):
                 return from_memory(document, style, False)
-            records = itertools.starmap(record, enumerate(document, 1))
+            records = (record(number, each) for number, each in enumerate(document, 1))
         else:
             records = (record(number, _parsed(line)) for number, line in itertools.chain(head, lines))
         columns = columns_of(records)

@@ -26,7 +26,13 @@ def from_workbook(path: Path, style: Style, wanted: Sequence[str]) -> Sheet:
         raise OffrlError(f"it cannot be read as a workbook ({error}); save it again, without a password.") from None
     if not rows:
         raise OffrlError("the sheet is empty.")
-    header, top = grids.find_header(_fits(rows, wanted)), (page.start or (0, 0))[0]
+    header, (top, left) = grids.find_header(_fits(rows, wanted)), page.start or (0, 0)
+    for (start, column), (end, _) in page.merged_cell_ranges or ():
+        # A label that is merged down a column holds for each row. A number may be their sum, and is not repeated.
+        merged, place = rows[start - top : end - top + 1] if start > top + header else [], column - left
+        if merged and 0 <= place < len(merged[0]) and not isinstance(merged[0][place], int | float):
+            for row in merged:
+                row[place] = merged[0][place]
     names, body = list(map(_text, rows[header])), rows[header + 1 :]
     texts = [pa.array([_text(row[column]) for row in body], pa.string()) for column in range(len(names))]
     first = top + header + 2
@@ -51,9 +57,9 @@ def _chosen_sheet(book: Any, name: str | None, wanted: Sequence[str]) -> Any:
     if name is not None:
         if name not in book.sheet_names:
             raise unknown("sheet", name, book.sheet_names)
-        return book.get_sheet_by_name(name)
+        return book.get_sheet_by_name(name, load_merged_cells=True)
     names = [each.name for each in book.sheets_metadata if each.typ == calamine.SheetTypeEnum.WorkSheet]
-    pages = [book.get_sheet_by_name(each) for each in names]
+    pages = [book.get_sheet_by_name(each, load_merged_cells=True) for each in names]
     hits = [max(_fits(page.to_python(nrows=grids.TITLE_LINES), wanted), default=(-1, 0))[0] for page in pages]
     best = [page for page, own in zip(pages, hits, strict=True) if own == max(hits)]
     if len(best) > 1 and max(hits) >= 0:

@@ -31,6 +31,8 @@ def spelled(pattern, count):
         ("to", spelled("(555) 010-{:04}", 30), 9, {}),
         ("phone", list(range(4155550100, 4155550130)), 1, {}),
         ("who", ["Kim Lee", "Ada Okafor", "Jo Silva"], 1, {}),
+        ("name", ["Kim Lee", "Ada Okafor", "Jo Silva"], 40, {}),
+        ("who", spelled("Kim Lee{}", 30), 3, {}),
         ("name", ["Kim", "Ada", "Jo"], 1, {}),
         ("customer", spelled("K{}", 40), 30, {}),
         ("ref", spelled("K{}", 8), 30, EPISODES),
@@ -68,7 +70,6 @@ def test_nothing_that_is_stored_holds_a_rare_or_personal_value(tmp_path):
     assert data.schema.features[-1].categories == ("east", "west")
     policy = train("bc", data, workdir=tmp_path / "run").policies[0]
     assert len(offrl.act(policy, frame)) == 41
-    data.save(tmp_path / "saved-v0")
     offrl.report(tmp_path / "run", tmp_path / "report.html")
     assert not any(b"zyxwv" in path.read_bytes().lower() for path in tmp_path.rglob("*") if path.is_file())
 

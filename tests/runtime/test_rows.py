@@ -153,7 +153,8 @@ def assert_acts_on_own_rows(path, roles, rows):
 
 
 def test_a_policy_acts_on_its_own_file_in_that_files_style(tmp_path):
-    text = "pay;rate;age;zip;town;a;r\n1.250;40%;30 yrs;02134;Köln;x;1.500\n950;5%;?;10001;Bonn;y;2\n-999;0;9 yrs;02134;?;x;0"
+    text = "pay;rate;age;zip;town;a;r\n1.250;40%;30 yrs;02134;Köln;x;1.500\n"
+    text += "950;5%;?;10001;Bonn;y;2\n-999;0;9 yrs;02134;?;x;0"
     (path := tmp_path / "log.csv").write_text(text, "cp1252")
     roles = {"observations": ["pay", "rate", "age", "zip", "town"], "action": "a", "reward": "r"}
     roles |= {"decimal": ",", "encoding": "cp1252", "missing": ["?", "-999"]}
