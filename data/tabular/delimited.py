@@ -6,7 +6,7 @@ import csv
 import io
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -35,6 +35,7 @@ class Header(NamedTuple):
     delimiter: str
     first_line: int  # from 0
     end_line: int
+    spaced: bool = False  # whether a space may stand before a cell's opening quote
 
 
 def _encoding(path: Path, style: Style) -> str:
@@ -56,17 +57,20 @@ def from_delimited(path: Path, style: Style, wanted: Sequence[str]) -> Sheet:
         odd.append(row)
         return "skip"
 
+    source, encoding = pa.input_stream(str(path)), _encoding(path, style)
+    if header.spaced:
+        source, encoding = _without_spaces(path, style, header), "utf-8"
     keys = list(map(str, range(len(header.names))))
     try:
         table = arrow_csv.read_csv(
-            pa.input_stream(str(path)),
+            source,
             # Only one thread knows the rows' numbers.
             arrow_csv.ReadOptions(
                 use_threads=False,
                 block_size=BLOCK_BYTES,
                 skip_rows=header.end_line,
                 column_names=keys,
-                encoding=_encoding(path, style),
+                encoding=encoding,
             ),
             arrow_csv.ParseOptions(
                 delimiter=header.delimiter,
@@ -113,7 +117,8 @@ def _find_header(path: Path, style: Style, wanted: Sequence[str]) -> Header:
         return grids.header_fit(header.names, wanted)
 
     candidates = [max((record(start, each) for each in delimiters), key=fit) for start in range(len(lines))]
-    return candidates[grids.find_header(list(map(fit, candidates)))]
+    header = candidates[grids.find_header(list(map(fit, candidates)))]
+    return header._replace(spaced=any(f'{header.delimiter} "' in line for line in lines[header.first_line :]))
 
 
 def _holds(column: Any, *characters: bytes) -> bool:
@@ -128,13 +133,28 @@ def _unclosed(row: int) -> OffrlError:
 
 def _check_quotes(path: Path, style: Style, header: Header) -> None:
     """Arrow reads an unclosed quote as one cell that holds the rest of the file."""
-    row = header.end_line
     with open_text(path, style) as file:
-        try:
-            for _ in csv.reader(itertools.islice(file, row, None), delimiter=header.delimiter, strict=True):
-                row += 1
-        except csv.Error:
-            raise _unclosed(row + 1) from None
+        for _ in _records(itertools.islice(file, header.end_line, None), header):
+            pass
+
+
+def _records(lines: Iterable[str], header: Header) -> Iterator[list[str]]:
+    row = header.end_line + 1
+    try:
+        for cells in csv.reader(lines, delimiter=header.delimiter, skipinitialspace=header.spaced, strict=True):
+            yield cells
+            row += 1
+    except csv.Error:
+        raise _unclosed(row) from None
+
+
+def _without_spaces(path: Path, style: Style, header: Header) -> io.BytesIO:
+    """Arrow takes a quote that follows a space for part of the text."""
+    tight = io.StringIO()
+    with open_text(path, style) as file:
+        tight.writelines(itertools.islice(file, header.end_line))
+        csv.writer(tight, delimiter=header.delimiter).writerows(_records(file, header))
+    return io.BytesIO(tight.getvalue().encode())
 
 
 def _check_swallowed_rows(column: Any, numbers: np.ndarray, header: Header) -> None:

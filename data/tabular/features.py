@@ -77,7 +77,9 @@ def _sorted_out(
 ) -> tuple[dict[str, Census], list[str], list[str]]:
     """The columns of categories, those of numbers, and remarks on those that are left out."""
     words, numbers, remarks = {}, [], []
-    for name in roles.observations:
+    if addresses := set(filter(privacy.is_contact, roles.observations)):  # as the keys of a JSON object may be
+        remarks.append(f"Columns whose names are people's addresses were left out: {len(addresses):,}.")
+    for name in (name for name in roles.observations if name not in addresses):
         column, reason = sheet.column(name), None
         coded = name in roles.categories or column.holds_codes
         share = 1.0 if column.opens_with_numbers and not coded else column.share_of_numbers()

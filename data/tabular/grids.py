@@ -93,8 +93,8 @@ def _totals(table: Any) -> np.ndarray:
             found |= opening & numerals.matches(column, TOTAL)
             opening &= as_numpy(pc.equal(column, ""))
     if not found.any():
-        found[-1] = table.num_rows > 3 and not _row(table, -1)[0] and numerals.matches(labels[0][:-1], r"\S").all()
-        return found & (found[-1] and _sums_up(_row(table, -1), table[:-1]))
+        found[-1] = table.num_rows > 2 and _is_unnamed_total(_row(table, -1), table[:-1])
+        return found
     others = table.filter(~found)
     if not others.num_rows:
         return ~found
@@ -110,6 +110,15 @@ def _totals(table: Any) -> np.ndarray:
             verdicts[label] = bool(unlike or (worded_cells <= 1 and (empty & worded).any() and len(rows) == 1))
     found[rows] = [verdicts[_label(table, row)] for row in rows]
     return found
+
+
+def _is_unnamed_total(cells: Sequence[str], others: Any) -> bool:
+    """A last row under a label of its own or none, which holds a sum and leaves out what every other row has."""
+    if re.search(r"\d", cells[0]) or pc.any(pc.equal(others[0], cells[0])).as_py():
+        return False
+    blanks = (column for cell, column in zip(cells, others.columns, strict=True) if not cell)
+    unlike = "total" in cells[0].lower() or any(pc.all(pc.not_equal(column, "")).as_py() for column in blanks)
+    return unlike and _sums_up(cells, others)
 
 
 def _label(table: Any, row: int) -> str:

@@ -50,6 +50,8 @@ SAVED = {
     "totals": (CLEAN + "Total,,104.5,,,0.5,\n", {}),
     "subtotals": (CLEAN.replace("b,1", "a Total,,62,,,1.5,\nb,1") + "Grand Total,,104.5,,,0.5,\n", {}),
     "totals without a word": (CLEAN + ",,104.5,,,0.5,\n", {}),
+    "totals in other words": (CLEAN + "All wards,,104.5,,,0.5,\n", {}),
+    "quotes after spaces": (re.sub(r",(\w+)(?=,)", r', "\1"', CLEAN), {}),
     "footers": (CLEAN + "Total,0.5\n\nSource: wards, 2024\nPrinted on Monday,,,,,,\n", {}),
     "two files in one": (CLEAN.replace("b,1", f"\ufeff{HEADER}\nb,1"), {}),
     "notes on several lines": (

@@ -88,3 +88,8 @@ def test_no_message_quotes_a_person(load, text, roles):
     with pytest.raises(OffrlError) as caught:
         load(text, ONE_STEP | roles)
     assert "Kim" not in str(caught.value)
+
+
+def test_fields_that_are_named_after_people_are_left_out():
+    frame = pd.DataFrame({"x": 1, "a": 0, "r": 0, "friends": [{"kim@example.org": 1}, {"ada@example.org": 2}]})
+    assert offrl.load(frame, EVERYTHING).schema.names == ("x",)
