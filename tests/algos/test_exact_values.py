@@ -99,4 +99,4 @@ def test_a_masked_action_is_left_out_of_backups_and_acting():
     )
     policy, _ = learn("dqn", data)
     np.testing.assert_allclose([*policy.q_values(1), policy.q_values(0)[0]], [9, 2, 1, 0.9 * 2], atol=0.03)
-    assert (policy.act(1), policy.act(1, mask=[0, 1, 1])) == (0, 1)
+    assert (policy.act(1, mask=[1, 1, 1]), policy.act(1, mask=[0, 1, 1])) == (0, 1)

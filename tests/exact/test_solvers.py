@@ -43,7 +43,7 @@ def test_masks_hold_in_backups(name):
     steps += [(0, 0, 0, False, everything), (1, 1, 2, True, limited), (0, 1, 5, True, everything)]
     *columns, masks = map(np.array, zip(*steps * 10, strict=True))
     policy = solved(name, offrl.Dataset.from_arrays(*columns, action_masks=masks), discount=0.9)
-    assert policy.act([0, 1]).tolist() == [1, 0]
+    assert policy.act([0, 1], mask=everything).tolist() == [1, 0]
     assert policy.act(1, mask=limited) != 0
     if name in ("pcvi", "pcql"):
         assert policy.params["value"] == pytest.approx(0.6 * 9 + 0.4 * 5)
