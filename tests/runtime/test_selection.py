@@ -86,7 +86,7 @@ def test_names_and_labels_stay_text_in_the_report(selected, tmp_path):
 def test_episodes_cut_at_all_lengths_cannot_tell():
     frame = clinic(1275).assign(id=np.repeat(np.arange(50), np.arange(1, 51)))
     selection = offrl.select(
-        offrl.load(frame, ROLES | {"episode": "id", "terminal": True}), budget_minutes=0.1, progress=False
+        offrl.load(frame, ROLES | {"episode": "id", "terminal": False}), budget_minutes=0.1, progress=False
     )
     assert (selection.verdict, selection.result["discount"]) == ("cannot_tell", 0.99)
     assert "terminal" in selection.reasons[0]
@@ -97,7 +97,7 @@ def test_episodes_cut_at_all_lengths_cannot_tell():
     [
         (clinic(9), {}, "at least 10"),
         (clinic().assign(care=range(3000)), {}, "at most 1,000 actions"),
-        (clinic(10_001).assign(id=0), {"episode": "id", "terminal": True}, "at most 10,000 steps"),
+        (clinic(10_001).assign(id=0), {"episode": "id", "terminal": False}, "at most 10,000 steps"),
         (clinic(), {"reward": None}, "reward"),
     ],
 )
