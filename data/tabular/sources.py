@@ -1,6 +1,5 @@
 """Opens a file, a folder or a table in memory as a `Sheet`."""
 
-import contextlib
 import itertools
 import json
 import urllib.parse
@@ -92,9 +91,10 @@ def _from_json(path: Path, style: Style, wanted: Sequence[str]) -> Sheet:
 
 
 def _parsed(line: str) -> Any:
-    with contextlib.suppress(ValueError, RecursionError):
+    try:
         return json.loads(line)
-    return None
+    except ValueError, RecursionError:
+        return None
 
 
 def _document(text: str, wanted: Sequence[str]) -> Any:
