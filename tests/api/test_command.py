@@ -76,7 +76,7 @@ def test_algos(ask, capsys):
         ("train --algo=iql --dataset={log} --workdir={run} --config.hidden_sizes=wide", "hidden_sizes"),
         ("train --algo=iql --dataset={log} --workdir={run} --sweep=beta", "NAME=V1,V2"),
         ("train --algo=iql --dataset={log} --workdir={run} --env=CartPole-v1", "does not fit"),
-        ("train --algo=iql --dataset={log} --workdir={log}/run", "Not a directory"),
+        ("train --algo=iql --dataset={log} --workdir={log}/run", "is a file"),
     ],
 )
 def test_a_mistake_is_one_line(arguments, message, log, tmp_path, capsys):

@@ -85,7 +85,9 @@ def test_names_and_labels_stay_text_in_the_report(selected, tmp_path):
 
 def test_episodes_cut_at_all_lengths_cannot_tell():
     frame = clinic(1275).assign(id=np.repeat(np.arange(50), np.arange(1, 51)))
-    selection = offrl.select(offrl.load(frame, ROLES | {"episode": "id"}), budget_minutes=0.1, progress=False)
+    selection = offrl.select(
+        offrl.load(frame, ROLES | {"episode": "id", "terminal": False}), budget_minutes=0.1, progress=False
+    )
     assert (selection.verdict, selection.result["discount"]) == ("cannot_tell", 0.99)
     assert "terminal" in selection.reasons[0]
 
@@ -117,7 +119,7 @@ def test_the_whole_log_sets_the_horizon_of_each_part():
     [
         (clinic(9), {}, "at least 10"),
         (clinic().assign(care=range(3000)), {}, "at most 1,000 actions"),
-        (clinic(10_001).assign(id=0), {"episode": "id"}, "at most 10,000 steps"),
+        (clinic(10_001).assign(id=0), {"episode": "id", "terminal": False}, "at most 10,000 steps"),
         (clinic().assign(p=0.7), {"propensity": "p"}, "propensities disagree with the logged actions"),
         (clinic(), {"reward": None}, "reward"),
     ],
