@@ -73,6 +73,12 @@ def settings_of(config: Any) -> dict[str, Any]:
     return {field.name: getattr(config, field.name) for field in dataclasses.fields(config)}
 
 
+def changed_settings(before: Any, after: Any) -> dict[str, Any]:
+    """What they were before. Only settings that offrl declares are known to be plain values."""
+    declared = (field.name for field in dataclasses.fields(before) if "doc" in field.metadata)
+    return {name: getattr(before, name) for name in declared if getattr(before, name) != getattr(after, name)}
+
+
 def with_settings[T](config: T, values: Mapping[str, Any]) -> T:
     """`config` with these values, each checked against its field's type and range."""
     fields = {field.name: field for field in dataclasses.fields(config)}  # type: ignore[arg-type]

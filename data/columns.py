@@ -3,7 +3,7 @@
 import math
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import h5py
@@ -72,6 +72,14 @@ def _rectangular(value: Any, name: str) -> np.ndarray:
 def column_names(table: Any) -> tuple[str, ...]:
     """Those of a DataFrame; nothing else has any."""
     return tuple(map(str, getattr(table, "columns", ())))
+
+
+def by_labels(value: Any, labels: Sequence[Any]) -> Any:
+    """A DataFrame, a Series or a dict with just these labels, in their order. Anything else stays as it is."""
+    keys = {str(key): key for key in value.keys()} if hasattr(value, "keys") else {}  # noqa: SIM118
+    if len(keys) < 2 or keys.keys() != set(map(str, labels)):
+        return value
+    return np.stack([np.asarray(value[keys[str(label)]], object) for label in labels], -1).tolist()
 
 
 def by_names(table: Any, names: tuple[str, ...]) -> Any:

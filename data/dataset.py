@@ -105,7 +105,10 @@ class Dataset:
         names = columns.column_names(observations)
         if set(columns.column_names(next_observations)) == set(names):
             next_observations = columns.by_names(next_observations, names)
-        observed = observations, next_observations, (action_masks, next_action_masks)
+        masks = tuple(
+            columns.by_labels(each, getattr(space, "labels", ())) for each in (action_masks, next_action_masks)
+        )
+        observed = observations, next_observations, masks
         store, terminals, ends, remarks = find_episodes(
             steps, *observed, terminals, timeouts, episode_ends or "any", ending, time_limit, rewards is not None
         )

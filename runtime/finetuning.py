@@ -8,6 +8,7 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
+from offrl.algos.config import changed_settings
 from offrl.data import Dataset
 from offrl.data.arguments import settings_dict, whole_number
 from offrl.data.errors import OffrlError
@@ -18,7 +19,7 @@ from offrl.envs.demo import demo_log
 from offrl.envs.pool import EnvSource
 from offrl.runtime import trees
 from offrl.runtime.fit import as_seen_by, check_env, clipping_notes
-from offrl.runtime.job import Job, Start, changed_settings
+from offrl.runtime.job import Job, Start
 from offrl.runtime.members import Member
 from offrl.runtime.rollouts import collect
 from offrl.runtime.run import Run, load_run

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from offrl.algos import registry
-from offrl.algos.config import settings_of, with_settings
+from offrl.algos.config import changed_settings, settings_of, with_settings
 from offrl.data import Dataset
 from offrl.data.arguments import settings_dict, whole_number
 from offrl.data.codec import Codec
@@ -106,12 +106,6 @@ class Job:
         }
 
 
-def changed_settings(before: Any, after: Any) -> dict[str, Any]:
-    """What they were before. Only settings that offrl declares are known to be plain values."""
-    declared = (field.name for field in dataclasses.fields(before) if "doc" in field.metadata)
-    return {name: getattr(before, name) for name in declared if getattr(before, name) != getattr(after, name)}
-
-
 def make_job(
     algo: Any,
     data: Dataset | None,
@@ -145,6 +139,8 @@ def make_job(
     defaults, config = (registry.make_config(algorithm, preset, given, steps) for given in (None, settings))
     given = settings_of(settings) if isinstance(settings, algorithm.Config) else settings_dict(settings)
     replaced = changed_settings(defaults, config)
+    if isinstance(settings, algorithm.Config):  # it may be an earlier run's, with that run's length
+        replaced.pop("total_steps", None)
     if stored is not None and stored["algorithm"] == algorithm.name:
         config = with_settings(config, {k: v for k, v in releases.former_defaults(stored).items() if k not in given})
     if dynamics is not None:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from offrl.algos.config import changed_settings
 from offrl.data import columns
 from offrl.data.actions import ActionSpace, ContinuousActions
 from offrl.data.errors import OffrlError, unknown
@@ -15,6 +16,8 @@ from offrl.data.schema import Schema
 from offrl.runtime import policy_file, trees
 from offrl.runtime.actor import Actor, Memory, Seen
 from offrl.runtime.blueprint import Blueprint
+from offrl.runtime.programs import ACTING, Program
+from offrl.runtime.unused_settings import check_settings
 
 MODES = ("greedy", "sample", "epsilon")
 
@@ -98,6 +101,7 @@ class Policy:
             raise OffrlError(f"{self.algorithm} has no distribution over actions; train one that has, such as iql.")
         memory, seen, batched = self._see(observation, None, mask)
         self._require(seen.masks)
+        action = columns.by_labels(action, self.schema.actions) if self.schema else action
         given, space = np.asarray(action if batched else [action]), self.action_space
         if self._codec.schema and self._codec.combines_actions:
             given = self._codec.schema.joined(action)
@@ -130,6 +134,8 @@ class Policy:
     def with_settings(self, **settings: Any) -> Policy:
         """The same parameters under other settings that acting reads, such as `target_return` or `candidates`."""
         blueprint, shapes = self.actor.blueprint.with_changes(settings).for_acting()
+        program = Program(blueprint.algorithm, blueprint.config, blueprint.spec)
+        check_settings(program, changed_settings(self.config, blueprint.config), ACTING)
         blueprint.warn()
         return Policy(
             Actor(blueprint, trees.from_arrays(shapes, trees.to_arrays(self.params))), self.mode, self.epsilon
@@ -190,6 +196,7 @@ class Policy:
             raise OffrlError(f"This policy learned with forbidden actions, and must be told which are allowed; {cure}.")
 
     def _checked_masks(self, mask: Any, rows: int) -> np.ndarray:
+        mask = columns.by_labels(mask, getattr(self.action_space, "labels", ()))
         masks, size = columns.as_flags(np.atleast_2d(columns.as_array(mask, "masks")), "mask"), self.action_space.size
         if not self._codec.discrete or masks.shape not in ((1, size), (rows, size)) or not masks.any(-1).all():
             raise OffrlError(f"A mask needs a flag for each discrete action, at least one set ({self.action_space}).")

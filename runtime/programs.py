@@ -18,7 +18,8 @@ from offrl.data import Spec
 from offrl.data.sampling import Sampling, sample
 from offrl.runtime import trees
 
-PARTS = ("init", "update", "refresh", "act", "draw", "log_prob", "q_values", "reward", "prepare")
+ACTING = ("act", "draw", "log_prob", "q_values")
+PARTS = ("init", "update", "refresh", *ACTING, "reward", "prepare")
 SEED = jax.ShapeDtypeStruct((2,), jnp.uint32)
 
 
@@ -29,9 +30,9 @@ class Program:
     algorithm: Algorithm
     config: Any
     spec: Spec
-    sampling: Sampling
-    batch_size: int
-    inputs: Any = ()  # the shapes of what a round shares, its buffers, and the log before `prepare`
+    sampling: Sampling = Sampling()
+    batch_size: int = 1
+    inputs: Any = (None, None, None)  # the shapes of what a round shares, its buffers, and the log before `prepare`
     _traces: dict[str, Any] = dataclasses.field(default_factory=dict, init=False)
 
     def trace(self, part: str) -> Any:

@@ -1,10 +1,11 @@
 """Refuses a setting that would change nothing, since whoever gave it expects it to."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from offrl.algos.config import is_traced
+from offrl.algos.interface import Algorithm
 from offrl.data.errors import OffrlError
 from offrl.runtime.blueprint import CODEC_SETTINGS, Blueprint
 from offrl.runtime.programs import PARTS, Program
@@ -22,29 +23,43 @@ def check_encoder(blueprint: Blueprint) -> None:
         )
 
 
-def check_settings(program: Program, replaced: Mapping[str, Any]) -> None:
+def check_settings(program: Program, replaced: Mapping[str, Any], parts: Sequence[str] = PARTS) -> None:
     """`replaced` has another value for each setting that the user changed or swept."""
+    subject = program.algorithm.name if "update" in parts else f"how {program.algorithm.name} acts"
     for field in dataclasses.fields(program.config):
         given = field.name in replaced and "doc" in field.metadata and field.name not in READ_BY_RUNTIME
-        if given and not _matters(program, field, replaced[field.name]):
+        if given and not _matters(program, field, replaced[field.name], parts):
             raise OffrlError(
-                f"The setting {field.name} ({field.metadata['doc']}) has no effect on {program.algorithm.name} with "
+                f"The setting {field.name} ({field.metadata['doc']}) has no effect on {subject} with "
                 "this data and its other settings; drop it, or set what turns it on."
             )
 
 
-def _matters(program: Program, field: dataclasses.Field[Any], replaced: Any) -> bool:
-    choices, algorithm = field.metadata["within"], program.algorithm
-    values = choices if isinstance(choices, tuple) and isinstance(replaced, str) else [replaced]
+def _matters(program: Program, field: dataclasses.Field[Any], replaced: Any, parts: Sequence[str]) -> bool:
+    choices, algorithm, own = field.metadata["within"], program.algorithm, getattr(program.config, field.name)
+    # "auto", or a None that stands for a derived number, may come to just what the user gave.
+    values = choices if isinstance(choices, tuple) else [2 * own + 1 if replaced is None else replaced]
     configs = [dataclasses.replace(program.config, **{field.name: value}) for value in values]
-    if any(algorithm.sampling(config) != algorithm.sampling(program.config) for config in configs):
+    if "update" in parts and any(
+        algorithm.sampling(config) != algorithm.sampling(program.config) for config in configs
+    ):
         return True
     others = [dataclasses.replace(program, config=config) for config in configs if config != program.config]
-    for part in PARTS:
-        if is_traced(field) and None not in (replaced, getattr(program.config, field.name)):
+    for part in parts:
+        if program.trace(part) is None:
+            if _may_read(algorithm, part, field.name):
+                return True
+        elif is_traced(field) and own is not None:
             if field.name in program.reads(part):
                 return True
         elif any(other.digest(part) != program.digest(part) for other in others):
             return True
-    # Code that cannot be traced may read anything.
-    return any(program.trace(part) is None for part in ("update", "prepare"))
+    return False
+
+
+def _may_read(algorithm: Algorithm, part: str, name: str) -> bool:
+    """Code that cannot be traced may read anything, unless it is offrl's fit of a dynamics model."""
+    from offrl.algos.model_based import fitting
+
+    fits_model = part == "prepare" and algorithm.module.prepare is fitting.prepare
+    return not fits_model or hasattr(fitting.ModelConfig, name)

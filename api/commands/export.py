@@ -13,7 +13,7 @@ def define(options: flags.FlagValues) -> None:
     flags.DEFINE_string("policy", None, "A saved policy's folder.", **own)
     flags.DEFINE_enum("format", "onnx", ["onnx", "stablehlo"], "ONNX needs the extra onnx.", **own)
     flags.DEFINE_string("output", None, "The file to write.", **own)
-    flags.DEFINE_bool("masks", None, "Take allowed actions as an input; by default if the table had them.", **own)
+    flags.DEFINE_bool("masks", None, "Take allowed actions as an input; always if the log forbade any.", **own)
     shared.define_acting(options)
 
 

@@ -45,7 +45,8 @@ def read(source: Any, columns: Columns | None = None, **options: Any) -> Dataset
             raise OffrlError(f"{option} is for tables, and this is none; drop it.")
         if path.is_file():
             return READERS[path.suffix.lower()](path, options)
-        from offrl.data.readers.minari import fetch_minari, read_minari
+        from offrl.data.readers.download import fetch_minari
+        from offrl.data.readers.minari import read_minari
 
         return read_minari(path if path.is_dir() else fetch_minari(name), options)
     except OffrlError as error:

@@ -22,11 +22,8 @@ from offrl.data.dataset import Dataset
 from offrl.data.errors import OffrlError
 from offrl.data.gym_spaces import action_options, all_parts, observation_categories, with_environment_bounds
 from offrl.data.minari_writer import ACTION_MASK, ACTION_PROBABILITY, OWN_METADATA
-from offrl.data.readers.download import fetch_minari
 from offrl.data.readers.flat import whole_file, with_remarks
 from offrl.data.schema import Schema
-
-__all__ = ["fetch_minari", "read_minari"]
 
 
 def read_minari(folder: Path, options: dict[str, Any]) -> Dataset:
@@ -56,7 +53,9 @@ def read_minari(folder: Path, options: dict[str, Any]) -> Dataset:
     if labels := own.get("action_labels"):
         found["actions"], declared = np.array(labels)[found["actions"]], {"action_labels": labels}
     data = with_remarks(Dataset.from_arrays(**(found | declared | options)), remarks)
-    data = dataclasses.replace(data, column_names=tuple(own.get("columns", ())), env_spec=_env_spec(metadata))
+    # The spec limits where the file's reference scores apply, and says nothing of the user's own.
+    spec = None if "reference_scores" in options else _env_spec(metadata)
+    data = dataclasses.replace(data, column_names=tuple(own.get("columns", ())), env_spec=spec)
     if "schema" in own:
         schema = Schema.from_json(own["schema"])
         data = dataclasses.replace(data, schema=schema, column_names=schema.plain_columns)

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from offrl.data import actions as action_spaces
 from offrl.data.actions import DiscreteActions
+from offrl.data.boundaries import time_limit_notes
 from offrl.data.dataset import Dataset
 from offrl.data.errors import BadCell, OffrlError
 from offrl.data.schema import ALLOWED_NAMES, Schema, Written
@@ -134,6 +135,8 @@ def _assemble(
         **options,
     )
     remarks = (*sheet.remarks, *steps.remarks, *feature_remarks)
+    if isinstance(roles.terminal, str) and roles.timeout is None:
+        remarks += tuple(time_limit_notes(data.terminals, data.ends))
     return dataclasses.replace(data, schema=schema, ids=steps.ids, column_names=schema.plain_columns, remarks=remarks)
 
 

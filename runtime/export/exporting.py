@@ -27,7 +27,7 @@ def export(
     Args:
         format: "onnx", whose metadata holds the description; or "stablehlo", for `jax.export.deserialize`, with the
             description beside it in `<path>.json`.
-        masks: whether the file takes the allowed actions. By default it does if the policy's table had them.
+        masks: whether the file takes the allowed actions. It always does if the policy's log forbade any.
     """
     if not isinstance(policy, Policy):
         raise OffrlError(f"Expected a policy, not {type(policy).__name__}; open a saved one with offrl.load_policy.")
@@ -35,6 +35,8 @@ def export(
         raise unknown("format", format, FORMATS)
     if masks and policy.action_space.kind != "discrete":
         raise OffrlError("masks are for discrete actions, and this policy's are continuous; drop them.")
+    if masks is False and policy.needs_masks:
+        raise OffrlError("This policy learned with forbidden actions, so its file must take masks; drop that option.")
     if format == "onnx":
         from offrl.runtime.export.onnx.model import is_export, to_onnx
 
@@ -43,7 +45,7 @@ def export(
         path = writable(path, "StableHLO file", _is_stablehlo_export)
         writable(_beside(path), "StableHLO file's description", _is_description)
     with jax.default_matmul_precision("float32"):  # wherever the file runs
-        program = program_of(policy, bool(policy.schema and policy.schema.allowed) if masks is None else masks)
+        program = program_of(policy, bool(masks) or policy.needs_masks)
     description = _describe(policy, program)
     if format == "onnx":
         content = to_onnx(program, description)

@@ -50,7 +50,12 @@ class Case:
 
     @functools.cached_property
     def settings(self):
-        own = settings_of(self.algorithm.Config())
+        own = settings_of(config := registry.make_config(self.algorithm))
+        off = {
+            "memory_size": getattr(config, "memory", 0) == 1,
+            "target_rate": getattr(config, "generator", 0) == "ppo",
+        }
+        own = {name for name in own if not off.get(name)}
         rates = {name: 3e-3 for name in own if name.endswith("learning_rate")}
         return {name: value for name, value in QUICK.items() if name in own} | rates
 

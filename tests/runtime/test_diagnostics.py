@@ -1,6 +1,7 @@
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from flax import struct
 from pytest import approx  # noqa: PT013
 
 import offrl
@@ -16,7 +17,9 @@ def reporting(q_mean):
     class Fixed:
         """Always acts at three quarters of the range, and its loss is the batch's mean action."""
 
-        Config = ValueConfig
+        @struct.dataclass
+        class Config(ValueConfig):
+            hidden_sizes: tuple = struct.field(pytree_node=False, default=())  # it has no network
 
         def init(key, spec, config):
             return jnp.zeros(1)

@@ -173,3 +173,10 @@ def test_a_swept_number_that_nothing_reads_is_an_error():
 
     with pytest.raises(OffrlError, match="spare"):
         train(types.SimpleNamespace(**vars(toy) | {"Config": Config}), DATA, 8, sweep={"spare": [1, 2]})
+
+
+def test_a_policy_takes_only_settings_that_acting_reads():
+    policy = train("td3_bc", DATA, 8).policies[0]
+    assert policy.with_settings(exploration_noise=0.3).config.exploration_noise == 0.3
+    with pytest.raises(OffrlError, match="no effect on how td3_bc acts"):
+        policy.with_settings(critic_learning_rate=0.1)

@@ -111,3 +111,16 @@ def test_a_memory_is_carried_through_an_episode(exported, algo, config):
         found = run(observation=rows, first=[step == 0] * 3, last_reward=rewards, **memory)
         memory = {name: found[f"next_{name}"] for name in memory}
         np.testing.assert_allclose(found["action"], policy.act(rows, reward=rewards), 1e-5, 1e-4)
+
+
+def test_a_policy_that_learned_with_masks_takes_them_by_label_and_in_its_file(exported, tmp_path):
+    allowed = pd.DataFrame({"wait": [True, False] * 9, "now": [False, True] * 9})
+    data = offrl.Dataset.from_arrays(
+        np.zeros((18, 1)), ["wait", "now"] * 9, np.ones(18), np.ones(18), action_masks=allowed
+    )
+    policy, rows = quick("bc", data), np.zeros((2, 1))
+    assert policy.act(rows, mask=allowed[:2]).tolist() == ["wait", "now"]
+    assert policy.act(rows[0], mask={"wait": True, "now": False}) == "wait"
+    assert exported(policy)[0](observation=rows, action_mask=np.eye(2))["action"].tolist() == ["now", "wait"]
+    with pytest.raises(offrl.OffrlError, match="must take masks"):
+        offrl.export(policy, tmp_path / "other", masks=False)

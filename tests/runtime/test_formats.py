@@ -34,6 +34,12 @@ def test_format_2_opens():
     np.testing.assert_allclose(predicted.uncertainties, [0.521503], atol=1e-5)
 
 
+def test_format_3_opens():
+    rows = {"price": ["1.250", "3.250,5", "2.000"], "ward": ["east", "west", "east"], "ok": ["a|b", "a|b", "b"]}
+    chances = np.exp(offrl.load_policy(STORED.with_name("format_3") / "policy").log_prob(rows, ["b"] * 3))
+    np.testing.assert_allclose(chances, [0.479391, 0.495174, 1], atol=1e-5)
+
+
 def resume(algo, workdir, **config):
     data, config = (
         offrl.Dataset.from_arrays(**seven_rows(successors=True)),
@@ -48,6 +54,12 @@ def resume(algo, workdir, **config):
     [
         (1, "cql", "offrl 0.1.0", [-0.000220, -0.000504, -0.004884]),
         (2, "td3_bc", "offrl 0.2.0 or 0.3.0", [-0.007872, -0.010242, -0.044033]),
+        (
+            3,
+            "iql",
+            "offrl 0.4.0, jax 0.12.2, flax 0.12.12, optax 0.2.9, distrax 0.1.9",
+            [-0.002366, -0.002404, -0.003538],
+        ),
     ],
 )
 def test_an_unfinished_run_resumes_and_says_that_the_release_changed(number, algo, release, actions, tmp_path):
