@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.extend.core import Jaxpr, Literal
+from jax.extend.core import Jaxpr, Literal, jaxprs_in_params
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from offrl.algos.interface import Algorithm, Inputs
@@ -55,7 +55,9 @@ class Program:
 
     def shared_by(self, *parts: str) -> Algorithm:
         """The algorithm, such that it reuses whatever was compiled for the same program in these parts."""
-        return self.algorithm if self.algorithm.builtin else self.algorithm.revised(self.digest(*parts))
+        if self.algorithm.builtin or any(trace and _calls_back(trace.jaxpr) for trace in map(self.trace, parts)):
+            return self.algorithm
+        return self.algorithm.revised(self.digest(*parts))
 
     def reads(self, part: str) -> set[str]:
         """The traced settings that affect this part's results."""
@@ -101,6 +103,14 @@ def _acting(part: str, algorithm: Algorithm, state: Any, spec: Spec, key: Array,
         case "q_values":
             return algorithm.q_values and algorithm.q_values(*given, config)
     return algorithm.act(*given, key, config)
+
+
+def _calls_back(jaxpr: Any) -> bool:
+    """Whether it runs Python code, which the program does not show."""
+    return any(
+        equation.primitive.name.endswith("callback") or any(map(_calls_back, jaxprs_in_params(equation.params)))
+        for equation in jaxpr.eqns
+    )
 
 
 def _paths(tree: Any) -> list[str]:

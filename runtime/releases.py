@@ -10,7 +10,6 @@ from typing import Any
 PACKAGES = ("offrl", "jax", "jaxlib", "flax", "optax", "distrax", "numpy", "gymnasium", "mujoco")
 TRACING = ("offrl", "jax", "flax", "optax", "distrax")  # under other versions, the same code is another program
 UNRECORDED = {1: "offrl 0.1.0", 2: "offrl 0.2.0 or 0.3.0"}  # by the format of the run
-CAVEAT = "Edits to an algorithm's code cannot be told across releases."
 
 # Values that were once the default, or a preset's, for every algorithm or for one with one kind of action.
 FORMER_DEFAULTS: dict[tuple[str, str] | None, dict[str, list[Any]]] = {

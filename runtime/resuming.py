@@ -1,10 +1,11 @@
 """Opens a job's loop, at its start or at its workdir's checkpoint, and keeps the run's record true."""
 
 import contextlib
+import warnings
 from pathlib import Path
 from typing import Any
 
-from offrl.data.errors import OffrlError
+from offrl.data.errors import OffrlError, OffrlWarning
 from offrl.runtime import releases, unused_settings, workdir
 from offrl.runtime.job import Job
 from offrl.runtime.loop import Loop, Schedule
@@ -41,7 +42,8 @@ def has_finished(job: Job, folder: Path) -> bool:
     if (saved := workdir.holding(folder, job.description())) is None or final_result(job, folder) is None:
         return False
     with contextlib.ExitStack() as stack:
-        open_loop(stack, job, Schedule(1, 1, 1, 1), folder, saved)
+        stack.enter_context(workdir.locked(folder))
+        record(job, open_loop(stack, job, Schedule(1, 1, 1, 1), folder, saved), folder, saved)
     return True
 
 
@@ -62,11 +64,15 @@ def check_scoring(folder: Path, result: Record, episodes: int, references: tuple
 
 
 def record(job: Job, loop: Loop, folder: Path, saved: Record | None) -> list[Record]:
-    """Notes the program and the release that train from here on. Returns each change of release so far."""
+    """Notes the program and the release, so that later edits are told. Returns each change of release so far."""
     description, changes = job.description(), list((saved or {}).get("release_changes", ()))
     if saved is not None:
-        description |= {key: saved[key] for key in ("env", "task") if job.env is None and key in saved}
+        if saved["env"]:  # `holding` has refused any other
+            description |= {"env": saved["env"], "task": saved.get("task") or description["task"]}
         if releases.of_run(saved) != releases.current() and (folder / workdir.CHECKPOINTS).exists():
             changes.append({"step": loop.population.step, "from": releases.of_run(saved), "to": releases.current()})
+            if not job.blueprint.algorithm.builtin:
+                message = f"{folder} was stored by {releases.of_run(saved)}; your code is taken to be unchanged since."
+                warnings.warn(message, OffrlWarning, stacklevel=4)
     workdir.write_config(folder, description | {"program": loop.population.identity(), "release_changes": changes})
     return changes

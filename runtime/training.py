@@ -169,10 +169,8 @@ def execute(
         earlier = resuming.final_result(job, folder, population.step) if folder and loop.finished else None
         if folder and earlier and job.env is not None:
             resuming.check_scoring(folder, earlier, schedule.episodes, asked)
-        changes = resuming.record(job, loop, written, saved) if written and not earlier else []
+        changes = resuming.record(job, loop, written, saved) if written else []
         job = dataclasses.replace(job, notes=[*job.notes, *notes, *map(releases.note, changes)])
-        if progress and saved and population.step and releases.of_run(saved) != releases.current():
-            print(f"Note: {releases.of_run(saved)} stored this run. {releases.CAVEAT}", file=sys.stderr)
         if progress and population.step:
             print(f"Resuming {folder} from step {population.step:,}.", file=sys.stderr)
         setup_seconds = time.perf_counter() - started

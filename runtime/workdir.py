@@ -118,7 +118,7 @@ def holding(folder: Path, description: dict[str, Any]) -> dict[str, Any] | None:
     if differences:
         raise differs(folder, ", ".join(differences))
     scored = saved if saved["env"] else read_result(folder) or saved
-    if wanted["env"] and scored["env"] and scored.get("task", scored["env"]) not in (wanted["task"], wanted["env"]):
+    if wanted["env"] and scored["env"] and (scored.get("task") or scored["env"]) not in (wanted["task"], wanted["env"]):
         raise OffrlError(
             f"{folder} holds a run that was scored in another environment ({scored['env']}); score its policies in "
             "this one with evaluate, or choose another workdir."

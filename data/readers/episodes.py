@@ -134,7 +134,8 @@ def _marked_ends(found: Columns) -> np.ndarray | None:
     if "counters" in found:
         counters = found["counters"].ravel()
         restarts = counters[1:] <= counters[:-1]
-        if restarts.any() and (counters[1:][restarts] == counters.min()).all() and counters.max() > counters.min():
+        counts = restarts.any() and (counters[1:][restarts] == counters.min()).all() and counters.max() > counters.min()
+        if counts and not _contradicts_flags(found, restarts):
             marks.append(np.append(restarts, True))
         elif "ids" not in found:
             found.decline("counters")
@@ -153,6 +154,15 @@ def _marked_ends(found: Columns) -> np.ndarray | None:
     if "episode_returns" in found and (ends is None or found["episode_returns"].size != ends.sum()):
         found.decline("episode_returns")
     return ends
+
+
+def _contradicts_flags(found: Columns, restarts: np.ndarray) -> bool:
+    """A counter of steps starts again after every timeout. Beside both kinds of flag, it does so nowhere else."""
+    roles = [role for role in ("terminals", "terminated", "timeouts") if len(found.get(role, ())) == found.steps]
+    if "timeouts" not in roles:
+        return False
+    flagged = np.any([found.flags(role) for role in roles], 0)[:-1]
+    return bool((found.flags("timeouts")[:-1] & ~restarts).any() or (len(roles) > 1 and (restarts & ~flagged).any()))
 
 
 def _ends_at(stops: np.ndarray, steps: int, name: str) -> np.ndarray:
@@ -177,7 +187,9 @@ def _discounts_as_masks(found: Columns) -> None:
         found.decline("discounts")
         return
     discounts = columns.per_step(found["discounts"], found.names["discounts"], found.steps)
-    if discounts.all() and "terminals" in found:  # the learner's own constant, which says nothing of ends
+    # The learner's own constant says nothing of ends, and neither does a price cut that is 0 in the midst of episodes.
+    ends = found.flags("terminals") | found.flags("timeouts") | found.flags("dones") | found.flags("marked")
+    if "terminals" in found and (discounts.all() or (~ends & (discounts == 0)).any()):
         found.decline("discounts")
     else:
         found["masks"], found.names["masks"] = discounts != 0, found.names["discounts"]

@@ -28,6 +28,7 @@ SPREADSHEET_ERROR = r"^(#(n/a|nv|div/0!|value!|wert!|ref!|bezug!|name\?|num!|nul
 NO_NUMBER = ["na", "n/a", "#n/a", "null"]
 TRUE, FALSE = ["true", "yes", "y", "t"], ["false", "no", "n", "f"]
 SAMPLE = 1000
+FEW_NAMES = 8
 
 
 def as_numpy(values: Any, fill: Any = None) -> np.ndarray:
@@ -153,11 +154,21 @@ class Column:
         if self._plain is not None:
             return 1.0
         known = self.holding(self._known.unique().drop_null())
-        if known.matches(f"^({'|'.join(TRUE + FALSE)})$").all():
+        if known.matches(f"^({'|'.join(TRUE + FALSE)})$").all() and not known._mixes_letters:
             return 1.0
         if not known.matches(r"\d").any():
             return float(known.matches(NUMBER).mean())
-        return float((known.matches(NUMBER) | known.numerals.readable).mean())
+        bare, readable = known.matches(NUMBER), known.numerals.readable
+        # A few names that recur, such as "1 year", "6 months" and "never", are no amounts.
+        recurring = len(bare) <= min(FEW_NAMES, len(self.values) / 3) and (known.numerals.units[readable] != "").all()
+        if recurring and not (readable.all() and len(set(known.numerals.units)) == 1):
+            return 0.0
+        return float((bare | readable).mean())
+
+    @property
+    def _mixes_letters(self) -> bool:
+        """Y and N are flags, and so are T and F, but N beside F is a category."""
+        return bool(self.matches("^[yn]$").any() and self.matches("^[tf]$").any())
 
     @property
     def holds_words(self) -> bool:
@@ -169,7 +180,6 @@ class Column:
             return self.share_of_numbers() < 1
         bands, numeral = known.matches(BAND), known.numerals.readable
         bare = known.matches(f"{NUMBER}|{ALMOST_NUMBER}") & (numeral | ~bands)
-        # "1 year" beside "monthly" and "never" is a name.
         return not bare.any() and self.share_of_numbers() <= 0.5
 
     def numbers(self, dtype: type = np.float32, cure: str = "mend the cell") -> np.ndarray:
@@ -225,7 +235,7 @@ class Column:
         if self._plain is not None and self.mark != ",":
             return self._plain
         lower = pc.utf8_lower(self._known)
-        if as_numpy(pc.is_in(lower.drop_null(), pa.array([*TRUE, *FALSE, "0", "1"]))).all():
+        if as_numpy(pc.is_in(lower.drop_null(), pa.array([*TRUE, *FALSE, "0", "1"]))).all() and not self._mixes_letters:
             return pc.if_else(lower.is_valid(), pc.is_in(lower, pa.array([*TRUE, "1"])), None)
         found, known = self.numerals, as_numpy(lower.is_valid())
         self.refuse_errors(but="#N/A")

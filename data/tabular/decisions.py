@@ -79,8 +79,9 @@ def _kind(given: Sequence[Column]) -> str:
                     return "continuous"  # which names the cell that is no number
                 continue
             fractional = bool(distinct.mark and distinct.matches(rf"\d*[{distinct.mark}]\d|\de").any())
-            if distinct.unit and not fractional:  # offers such as 10% keep their spelling
-                unclear = column if len(distinct.values) > privacy.CROWD else unclear
+            few = len(distinct.values) <= privacy.CROWD
+            if distinct.unit and (few or not fractional):  # offers such as 10% or $9.99 keep their spelling
+                unclear = unclear if few else column
                 continue
         else:
             fractional = pa.types.is_floating(column.values.type) or pa.types.is_decimal(column.values.type)

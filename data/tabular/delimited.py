@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from offrl.data.errors import OffrlError
-from offrl.data.tabular import formulas, grids
+from offrl.data.tabular import formulas, grids, totals
 from offrl.data.tabular.cells import as_numpy
 from offrl.data.tabular.roles import Style
 from offrl.data.tabular.sheet import NOT_DECODED, Sheet
@@ -36,6 +36,7 @@ class Header(NamedTuple):
     first_line: int  # from 0
     end_line: int
     spaced: bool = False  # whether a space may stand before a cell's opening quote
+    loose: bool = False  # whether a space follows the header's delimiters
 
 
 def _encoding(path: Path, style: Style) -> str:
@@ -118,7 +119,8 @@ def _find_header(path: Path, style: Style, wanted: Sequence[str]) -> Header:
 
     candidates = [max((record(start, each) for each in delimiters), key=fit) for start in range(len(lines))]
     header = candidates[grids.find_header(list(map(fit, candidates)))]
-    return header._replace(spaced=any(f'{header.delimiter} "' in line for line in lines[header.first_line :]))
+    spaced = any(f'{header.delimiter} "' in line for line in lines[header.first_line :])
+    return header._replace(spaced=spaced, loose=f"{header.delimiter} " in lines[header.first_line])
 
 
 def _holds(column: Any, *characters: bytes) -> bool:
@@ -158,11 +160,15 @@ def _without_spaces(path: Path, style: Style, header: Header) -> io.BytesIO:
 
 
 def _check_swallowed_rows(column: Any, numbers: np.ndarray, header: Header) -> None:
-    """A second stray quote closes the first. The cell between them has a row's delimiters for each line."""
-    breaks = as_numpy(pc.count_substring_regex(column, r"\r\n?|\n"))
-    tight = as_numpy(pc.count_substring(column, header.delimiter))
-    tight = tight - as_numpy(pc.count_substring(column, f"{header.delimiter} "))
-    if (rows := np.flatnonzero((breaks > 0) & (tight > 0) & (tight == breaks * (len(header.names) - 1)))).size:
+    """A second stray quote closes the first. The cell between them has about a row's delimiters for each line.
+
+    Those before a space are prose, unless the file writes its own that way.
+    """
+    expected = as_numpy(pc.count_substring_regex(column, r"[\r\n]\s*")) * (len(header.names) - 1)
+    counts = as_numpy(pc.count_substring(column, header.delimiter))
+    tight = counts if header.loose else counts - as_numpy(pc.count_substring(column, f"{header.delimiter} "))
+    alike = (np.abs(tight - expected) <= expected / 4) | ((counts == expected) & (2 * tight >= counts))
+    if (rows := np.flatnonzero((expected > 0) & alike)).size:
         raise _unclosed(numbers[rows[0]])
 
 
@@ -176,7 +182,7 @@ def _count_odd_rows(odd: Sequence[Any], table: Any, numbers: np.ndarray, header:
     for row in written:
         cells = next(csv.reader(row.text.splitlines()[:1], delimiter=header.delimiter), [""])
         padded = cells + [""] * (len(header.names) - len(cells))
-        total = re.match(grids.TOTAL, cells[0], re.IGNORECASE)
+        total = re.match(totals.TOTAL, cells[0], re.IGNORECASE)
         if not (filled.size and row.number > last and (total or grids.is_footer(padded, row.number > last + 1))):
             raise OffrlError(
                 f"row {row.number} has {row.actual_columns} cells, and the header in row {header.first_line + 1} has "

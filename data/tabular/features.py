@@ -16,6 +16,7 @@ from offrl.data.tabular.sheet import Sheet
 
 MEDIAN_ROWS = 100_000
 MIXED = "mend the cell, list it under missing, or list the column under categories"
+OVERRIDE = "If its values are not of people, list it under impersonal."
 NOT_AVAILABLE = "#N/A"
 
 
@@ -83,18 +84,21 @@ def _sorted_out(
         column, reason = sheet.column(name), None
         coded = name in roles.categories or column.holds_codes
         share = 1.0 if column.opens_with_numbers and not coded else column.share_of_numbers()
-        if privacy.holds_contact_numbers(name, list(map(label_text, column.sample.values[:50].to_pylist()))):
+        if name in roles.impersonal:
+            census = Census.of(column, episodes) if coded or share <= 0.5 else Census([], np.zeros(0))
+            reason = "it holds e-mail addresses" if any(map(privacy.is_email, census.values)) else None
+        elif privacy.holds_contact_numbers(name, list(map(label_text, column.sample.values[:50].to_pylist()))):
             reason = "its values are people's own numbers"
         elif coded or share <= 0.5:
             census = Census.of(column, episodes)
             reason = privacy.why_personal(name, *census, are_numbers=share == 1 and not column.holds_codes)
         if reason and (name in named or name in roles.categories):
             raise OffrlError(
-                f"the column {name!r} singles people out ({reason}), and a policy would keep them; leave it out, or "
-                "put a coarser column in its place."
+                f"the column {name!r} singles people out ({reason}), and a policy would keep them; leave it out, put "
+                "a coarser column in its place or, if its values are not of people, list it under impersonal."
             )
         if reason:
-            remarks.append(f"The column {name!r} was left out, since it singles people out: {reason}.")
+            remarks.append(f"The column {name!r} was left out, since it singles people out: {reason}. {OVERRIDE}")
         elif coded or (share <= 0.5 and column.holds_words):
             words[name] = census
         else:
@@ -112,12 +116,13 @@ def _category(sheet: Sheet, roles: Roles, name: str, census: Census, episodes: n
         for value, count in zip(*Census.of(following, episodes), strict=True):
             holders[value] = max(count, holders.get(value, 0))
     holders.pop(NOT_AVAILABLE, None)
-    if name not in roles.categories:
-        column.refuse_twins(holders, "list it under categories")
     states = column.share_of_numbers() == 1 and not column.holds_codes
     people = 0 if states else max(int(census.holders.sum()), np.count_nonzero(np.bincount(episodes)))
     rare = privacy.too_rare(list(holders), np.array(list(holders.values())), people)
+    rare &= name not in roles.impersonal
     kept = [value for value, left_out in zip(holders, rare, strict=True) if not left_out]
+    if name not in roles.categories:
+        column.refuse_twins(kept, "list it under categories")
     if len(kept) > room:
         raise OffrlError(
             f"with the {len(kept):,} distinct values of the column {name!r}, the categories pass their "

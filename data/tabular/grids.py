@@ -1,6 +1,6 @@
-"""What text files and workbooks have around their rows: titles, repeated headers, totals and footers."""
+"""What tables that people save have around their rows: titles, repeated headers, totals and footers."""
 
-import contextlib
+import dataclasses
 import fnmatch
 import re
 from collections.abc import Sequence
@@ -10,18 +10,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from offrl.data.errors import OffrlError
-from offrl.data.tabular import numerals
-from offrl.data.tabular.cells import Column, as_numpy
-from offrl.data.tabular.numerals import Numerals
+from offrl.data.tabular import totals
+from offrl.data.tabular.cells import as_numpy
 from offrl.data.tabular.roles import Style
 from offrl.data.tabular.sheet import Sheet, plain
 
 TITLE_LINES = 50  # the most that may stand above the header
 FOOTER_LINES = 20
-SEARCHED_ROWS = 100_000  # a longer table is searched for subtotals only if it ends in a total
-_TOTAL = "(sub-?)?tota(ls?|le|al|lt|ux)|sum|summe|gesamt(summe|ergebnis)?|suma|somme|average|avg|mean|итого|合计|合計"
-TOTAL = rf"^\s*((.+ )?total|total general|total général|(grand )?({_TOTAL}))( \(.*\))? ?:?\s*$"
 PROSE = r"^\s*(#|```|\(\d+ rows?\)|.*[^\W\d][:.,]? +\S|.*\d +[^\W\d])"
 
 
@@ -52,7 +47,7 @@ def sheet_of_grid(
         ("Empty rows", lambda rows, _: _rows_of([""] * len(names), rows)),
         ("Repeats of the header", lambda rows, _: _rows_of(names, rows)),
         ("Lines below the table", _footers),
-        ("Rows of totals", lambda rows, _: _totals(rows)),
+        ("Rows of totals", lambda rows, _: totals.find_totals(rows)),
     ):
         if table.num_rows and (found := find(table, numbers)).any():
             table, numbers = table.filter(~found), numbers[~found]
@@ -83,55 +78,18 @@ def _footers(table: Any, numbers: np.ndarray) -> np.ndarray:
     return found
 
 
-def _totals(table: Any) -> np.ndarray:
-    """Rows that open with a word such as Total and are unlike the others. A brand of that name stays."""
-    labels = table.columns[:3]
-    found = np.zeros(table.num_rows, bool)
-    if table.num_rows <= SEARCHED_ROWS or any(numerals.matches(each[-FOOTER_LINES:], TOTAL).any() for each in labels):
-        opening = np.ones(table.num_rows, bool)
-        for column in labels:
-            found |= opening & numerals.matches(column, TOTAL)
-            opening &= as_numpy(pc.equal(column, ""))
-    if not found.any():
-        found[-1] = table.num_rows > 2 and _is_unnamed_total(_row(table, -1), table[:-1])
-        return found
-    others = table.filter(~found)
-    if not others.num_rows:
-        return ~found
-    full = np.array([numerals.matches(column, r"\S").all() for column in others.columns])
-    worded = np.array([numerals.matches(column, numerals.LETTER * 2).any() for column in others.columns])
-    verdicts: dict[str, bool] = {}
-    for row in (rows := np.flatnonzero(found)):
-        if verdicts.get(label := _label(table, row), True):
-            cells = _row(table, row)
-            empty, own = np.array([not cell for cell in cells]), cells.index(label)
-            worded_cells = sum(bool(re.search(r"[^\W\d]{2}", cell)) and not re.search(r"\d", cell) for cell in cells)
-            unlike = (empty & full).any() or not worded[own] or (worded_cells <= 1 and _sums_up(cells, others))
-            verdicts[label] = bool(unlike or (worded_cells <= 1 and (empty & worded).any() and len(rows) == 1))
-    found[rows] = [verdicts[_label(table, row)] for row in rows]
-    return found
-
-
-def _is_unnamed_total(cells: Sequence[str], others: Any) -> bool:
-    """A last row under a label of its own or none, which holds a sum and leaves out what every other row has."""
-    if re.search(r"\d", cells[0]) or pc.any(pc.equal(others[0], cells[0])).as_py():
-        return False
-    blanks = (column for cell, column in zip(cells, others.columns, strict=True) if not cell)
-    unlike = "total" in cells[0].lower() or any(pc.all(pc.not_equal(column, "")).as_py() for column in blanks)
-    return unlike and _sums_up(cells, others)
-
-
-def _label(table: Any, row: int) -> str:
-    return next(cell for cell in _row(table, row) if cell)
-
-
-def _sums_up(cells: Sequence[str], others: Any) -> bool:
-    """Whether one of the cells is the sum of two or more above it."""
-    for cell, above in zip(cells, others.columns, strict=True):
-        if Numerals.of(pa.array([cell])).readable[0]:
-            with contextlib.suppress(OffrlError):
-                column = Column("", pa.chunked_array([*above.chunks, [cell]]), int, Style(), lambda seen: seen)
-                values = np.nan_to_num(column.cleaned().numbers(np.float64))
-                if np.count_nonzero(values[:-1]) > 1 and values[-1] and np.isclose(values[:-1].sum(), values[-1]):
-                    return True
-    return False
+def without_totals(sheet: Sheet) -> Sheet:
+    """For a typed table that was made from a spreadsheet, and ends in its row of totals."""
+    labels = (sheet.readers[name]()[-1].as_py() for name in sheet.names[: totals.LABEL_COLUMNS])
+    if not re.match(totals.TOTAL, str(next(filter(None, labels), "")), re.IGNORECASE):
+        return sheet
+    texts = [totals.as_text(sheet.readers[name]()) for name in sheet.names]
+    if (kept := ~totals.find_totals(pa.table(texts, sheet.names))).all():
+        return sheet
+    return dataclasses.replace(
+        sheet,
+        readers={name: lambda read=read: read().filter(kept) for name, read in sheet.readers.items()},  # type: ignore[misc]
+        rows=int(kept.sum()),
+        numbers=(np.arange(sheet.rows) if sheet.numbers is None else sheet.numbers)[kept],
+        remarks=(*sheet.remarks, f"Rows of totals were left out: {np.count_nonzero(~kept):,}."),
+    )

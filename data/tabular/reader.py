@@ -18,6 +18,7 @@ from offrl.data.store import Store, build_store
 from offrl.data.tabular import decisions, features
 from offrl.data.tabular.cells import Column
 from offrl.data.tabular.episodes import Steps, find_steps
+from offrl.data.tabular.grids import without_totals
 from offrl.data.tabular.roles import Columns, Roles, Style, read_roles, request_for_roles
 from offrl.data.tabular.sheet import Sheet
 from offrl.data.tabular.sources import open_sheet
@@ -42,6 +43,7 @@ def read_table(source: Any, columns: Columns | None, options: Mapping[str, Any])
         raise request_for_roles(sheet.shown_names)
     if not sheet.rows:
         raise OffrlError("it has a header and no rows.")
+    sheet = without_totals(sheet)
     for option in options.keys() & {"action_masks", "next_action_masks", "observation_categories", "episode_ends"}:
         raise OffrlError(f"{option} is for arrays; a table has the roles allowed, categories and episode.")
     named = {own for name in roles.observations if (own := sheet.find(name))}
@@ -96,6 +98,7 @@ def _resolved(sheet: Sheet, roles: Roles) -> Roles:
         observations=observed,
         next_observations=following,
         categories=spread(named(roles.categories)),
+        impersonal=spread(named(roles.impersonal)),
     )
 
 

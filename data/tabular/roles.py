@@ -53,6 +53,7 @@ class Roles:
     allowed: tuple[str, ...] = ()
     next_observations: tuple[str, ...] = ()
     categories: tuple[str, ...] = ()
+    impersonal: tuple[str, ...] = ()
     observed: str = TIMINGS[0]
 
     @property

@@ -21,6 +21,8 @@ from offrl.data.tabular.numerals import NUMBER, TWO_READINGS
 from offrl.data.tabular.roles import Style
 
 RECORDS_AT_ONCE = 256
+MANY_AMOUNTS = 31
+DATE_LIKE = r"^(0\d\.\d+|\d\d?\.(19|20)\d\d)$"
 NOT_DECODED = 'its bytes are not in the expected encoding; set encoding, such as "cp1252", or save it as UTF-8.'
 
 
@@ -125,8 +127,14 @@ class Sheet:
         found: set[str] = set()
         for column in (Column(name, self.readers[name](), self.row_number, self.style) for name in self.names):
             if (column := column.cleaned()).is_text and column.sample.share_of_numbers() > 0.9:
-                found.update(column.needed_marks())
+                found.update(mark for mark in column.needed_marks() if mark == "," or self._has_decimal_points(column))
         return found
+
+    def _has_decimal_points(self, column: Column) -> bool:
+        """Dates have points too. So have versions, which matters between semicolons, where commas are the custom."""
+        sample = column.sample
+        amounts = self.delimiter != ";" or sample.matches(r"^-?0\.").any() or len(sample.values.unique()) > MANY_AMOUNTS
+        return amounts and not sample.matches(DATE_LIKE).any()
 
     def _mark_for(self, name: str, seen: str) -> str | None:
         """Where a column's own cells leave it open. In a comma-separated file, 1.250 is never 1250 unasked."""
@@ -139,7 +147,9 @@ class Sheet:
     @property
     def shown_names(self) -> list[str]:
         """For a message. A file without a header has somebody's row in its place."""
-        if self.delimiter and 3 * sum(bool(re.match(NUMBER, name)) for name in self.names) >= len(self.names) > 0:
+        numbers = sum(bool(re.match(NUMBER, name)) for name in self.names)
+        recurs = (name in self.readers[name]()[:SAMPLE].to_pylist() for name in self.names)
+        if self.delimiter and numbers and (3 * numbers >= len(self.names) or sum(recurs) > 1):
             raise OffrlError("its first row holds numbers; put a header with the columns' names above it.")
         return [name for name in self.names if not privacy.is_contact(name)]
 

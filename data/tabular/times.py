@@ -16,6 +16,11 @@ CLOCK = r"^(\d{1,3}):(\d\d)(?::(\d\d(?:\.\d+)?))?\s?([ap]m)?$"
 COUNTED = r"^(\d{4}\W?)?([a-z]+\W?)(\d{1,9})$"
 DAYS = ("%d/%m/%Y", "%m/%d/%Y", "%Y/%m/%d", "%d/%m/%y", "%m/%d/%y", "%m/%Y", "%Y/%m", "%d/%b/%Y", "%d/%b/%y", "%b/%y")
 NAMED_DAYS = ("%d %b %Y", "%b %d, %Y", "%b %d %Y", "%b %Y")
+DOTTED = {
+    "%m.%Y": r"^(0?[1-9]|1[0-2])\.(19|20)\d\d$",
+    "%Y.%m": r"^(19|20)\d\d\.(0?[1-9]|1[0-2])$",
+    "%d.%m": r"^(0?[1-9]|[12]\d|3[01])\.(0[1-9]|1[0-2])$",
+}
 HOURS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
 
 
@@ -33,7 +38,22 @@ def read_times(column: Column) -> np.ndarray:
         return (_dates(column, texts, places) if spelled is None else spelled)[places]
     times = column.numbers(np.float64)
     column.refuse(np.isnan(times), "is no time; fill it in.")
-    return times
+    return _dotted(column, times) if column.is_text and not column.style.decimal else times
+
+
+def _dotted(column: Column, numbers: np.ndarray) -> np.ndarray:
+    """Dates with one point pass for numbers, which sort otherwise."""
+    for form, pattern in DOTTED.items():
+        if column.sample.matches(pattern).all() and column.matches(pattern).all():
+            distinct, places = column.distinct()
+            parts = np.array([text.split(".") for text in distinct.to_pylist()]).astype(int)
+            dates = (parts @ ([100, 1] if form == "%Y.%m" else [1, 100]))[places]
+            if form == "%m.%Y":
+                return dates
+            date_ranks, number_ranks = (np.unique(each, return_inverse=True)[1] for each in (dates, numbers))
+            cure = f'set date_format = "{form}" for dates, or decimal = "." for numbers'
+            column.refuse(date_ranks != number_ranks, f"sorts otherwise as a date than as a number; {cure}.")
+    return numbers
 
 
 def _spelled(texts: list[str]) -> np.ndarray | None:

@@ -174,7 +174,7 @@ class Networks:
         seeds = [np.uint32(question.seed) + each.fold.astype(np.uint32) for each in configs]
         spec = Spec(self._codec.spec(question.data).observation_shape, self._codec.actions.size, self._codec.discrete)
         slots = [
-            rounds.Slots(rounds.compile_init(algorithm, "", spec)(seed, each), {}, np.int32(rounds.RUNNING))
+            rounds.Slots(rounds.compile_init(algorithm, spec)(seed, each), {}, np.int32(rounds.RUNNING))
             for seed, each in zip(seeds, configs, strict=True)
         ]
 

@@ -304,3 +304,20 @@ def test_two_leading_axes_are_told_apart_or_refused(load):
     assert load(stacked).hash == expected(arrays)
     with pytest.raises(OffrlError, match="which axis is time"):
         load({name: stacked[name] for name in ("obs", "act", "rew")})
+
+
+@pytest.mark.parametrize(("name", "values"), [("t", [0, 1] * 4), ("discount", [0, 0.1, 0, 0.2, 0, 0, 0.1, 0.1])])
+def test_a_namesake_that_contradicts_the_flags_is_named_and_not_used(name, values, tmp_path):
+    rows = np.arange(8)
+    flags = {"terminals": rows == 4, "timeouts": np.isin(rows, [2, 7])}
+    np.savez(
+        tmp_path / "log.npz",
+        observations=rows[:, None] * 1.0,
+        actions=rows % 2,
+        rewards=rows + 1,
+        **flags,
+        **{name: values},
+    )
+    data = offrl.load(tmp_path / "log.npz")
+    assert (data.returns.tolist(), np.flatnonzero(data.terminals).tolist()) == ([6, 9, 21], [4])
+    assert any(f"not used: {name};" in note for note in data.notes)

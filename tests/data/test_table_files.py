@@ -185,3 +185,82 @@ def test_every_format_gives_the_same_dataset(tmp_path_factory, rows):
     frame.to_parquet(folder / "log.parquet")
     frame.to_excel(folder / "log.xlsx", index=False)
     assert {offrl.load(path, roles).hash for path in folder.iterdir()} == {offrl.load(frame, roles).hash}
+
+
+@pytest.mark.parametrize("between", ["\n", "5, 1,0,note\n"])
+@pytest.mark.parametrize("delimiter", [",", ", "])
+def test_a_second_stray_quote_does_not_hide_the_first(load, between, delimiter):
+    rows = "1,0,0,ok\n" * 20
+    text = f'x,a,r,note\n{rows}1,0,0,"hi\n{rows}{between}{rows}1,0,0,screen 15"\n{rows}'
+    with pytest.raises(OffrlError, match="row 22 opens a quote"):
+        load(text.replace(",", delimiter), ONE_STEP)
+
+
+SALES = "region,x,a,r\neast,30,1.5,10\neast,41,2.5,20\nwest,52,3.25,30\nwest,27,4.75,45\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        SALES + "Total 2024,,12,105\n",
+        SALES + "All,150,12,105\n",
+        SALES + "Average,37.5,3,26.25\n",
+        SALES + "Total,150,12,105\nAverage,37.5,3,26.25\n",
+        SALES.replace("west,52", "Total east,71,4,30\nwest,52") + "Total west,79,8,75\n",
+        SALES.replace("west,52", "Subtotal,,4,30\nwest,52") + "Subtotal,,8,75\n",
+    ],
+)
+def test_totals_under_any_label_are_left_out(load, text):
+    assert load(text, ONE_STEP).hash == load(SALES, ONE_STEP).hash
+
+
+def test_a_typed_table_may_end_in_totals_too(load):
+    frame = pd.read_csv(io.StringIO(SALES + "Total,,12,105\n"))
+    assert offrl.load(frame, ONE_STEP).hash == load(SALES, ONE_STEP).hash
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "brand,x,a,r\n" + "Shell,1,0,1\nBP,2,1,3\nTotal,,1,2\nShell,3,0,5\nTotal,,0,4\n" * 6,
+        "surgery,x,a,r\n" + ",1,0,1\ntotal,2,1,3\n" * 6,
+        "a,x,r\n" + "0,1,1\n1,2,3\nmean,4,2\n" * 6,
+        "region,x,a,r\neast,30,a,1\nwest,40,b,1\nnorth,,a,2\n",
+        "film,x,a,r\nAlien,30,1,1\nHeat,40,0,3\nTotal Recall,35,1,9\nUp,20,1,2\n",
+    ],
+)
+def test_rows_that_sum_nothing_stay(load, text):
+    assert load(text, ONE_STEP).steps == text.count("\n") - 1
+
+
+@pytest.mark.parametrize("other", ["01.2024", "2.1"])
+def test_a_date_or_a_version_does_not_settle_the_decimal_mark(load, other):
+    with pytest.raises(OffrlError, match=r"may be 1250 or 1\.25"):
+        load(f"m;x;a;r\n{other};1;0;950\n{other};2;1;1.250\n", ONE_STEP)
+
+
+def test_dates_with_one_point_are_not_sorted_as_numbers(load):
+    def order(*times, **options):
+        text = "e,t,x,a,r\n" + "".join(f"1,{time},{x},0,0\n" for x, time in enumerate(times))
+        roles = ONE_STEP | {"episode": "e", "time": "t", "terminal": True}
+        return load(text, roles, **options).observations.ravel().tolist()
+
+    assert (
+        order("11.2023", "12.2023", "01.2024") == order("2024.8", "2024.9", "2024.10", date_format="%Y.%m") == [0, 1, 2]
+    )
+    assert order("2024.9", "2024.10", decimal=".") == [1, 0]
+    for times in (("2024.9", "2024.10"), ("13.03", "02.04")):
+        with pytest.raises(OffrlError, match="set date_format"):
+            order(*times)
+
+
+@pytest.mark.parametrize(
+    "values", [("N", "T", "F"), ("F", "N"), ("1 year", "2 year", "Month-to-month"), ("64 GB", "128 GB", "1 TB")]
+)
+def test_names_that_look_like_flags_or_amounts_are_categories(load, values):
+    data = load("x,a,r\n" + "".join(f"{value},0,0\n" for value in values * 5), ONE_STEP)
+    assert set(data.schema.features[0].categories) == set(values)
+
+
+def test_a_few_prices_are_choices(load):
+    assert load("x,a,r\n1,$9.99,0\n2,$14.99,1\n", ONE_STEP).action_space.labels == ("$14.99", "$9.99")

@@ -38,6 +38,10 @@ def spelled(pattern, count):
         ("ref", spelled("K{}", 8), 30, EPISODES),
         ("ref", spelled("K{}", 200), 3, {}),
         ("ref", spelled("{:06}", 200), 1, {}),
+        ("Name of patient", spelled("Zyx Wv{}", 100), 20, {}),
+        ("guest_name_1", spelled("zyx{}", 100), 20, {}),
+        ("v3", ["Guest", *(f"{first} Wv{n}" for n in range(20) for first in ("Anna", "Omar"))], 20, {}),
+        ("from", spelled("10.0.23.{}", 9), 20, {}),
         ("born", pd.date_range("1970-01-01", periods=100), 1, {}),
     ],
 )
@@ -55,6 +59,11 @@ def test_such_a_column_is_left_out_of_a_pattern_and_refused_by_name(name, values
     ("frame", "roles", "count"),
     [
         (log("state", spelled("S{}", 50), 4), {}, 50),
+        (log("customer", ["New Customer", "Returning Customer"], 20), {}, 2),
+        (log("product.name", spelled("Red Shirt{}", 20), 20), {}, 20),
+        (log("upc", spelled("01234567890{}", 3), 20), {}, 3),
+        (log("city", ["New York", "Los Angeles"], 20), EPISODES, 2),
+        (log("site", spelled("S{}", 99)), {"impersonal": "site"}, 99),
         (log("customer", ["new", "returning"], 20), {}, 2),
         (log("mode", spelled("m{}", 8), 9).assign(e=0), EPISODES, 8),
         (log("state", [*range(300), *range(100)]), {"categories": "state"}, 300),
@@ -81,6 +90,7 @@ def test_nothing_that_is_stored_holds_a_rare_or_personal_value(tmp_path):
         ("x,a,r\n1,0,0\n2,0,Kim\n", {}),
         ("x,a,r\n1,Kim@example.org,0\n", {}),
         ("Kim,1,0,0\nAda,2,1,0\n", {}),
+        ("Kim,Boston,gold,a,1\nAda,Rome,gold,a,1\n", {}),
         ("id,t,x,a,r\nKim,1,1,0,0\nKim,1,2,0,0\n", {"episode": "id", "time": "t", "terminal": True}),
     ],
 )
@@ -93,3 +103,10 @@ def test_no_message_quotes_a_person(load, text, roles):
 def test_fields_that_are_named_after_people_are_left_out():
     frame = pd.DataFrame({"x": 1, "a": 0, "r": 0, "friends": [{"kim@example.org": 1}, {"ada@example.org": 2}]})
     assert offrl.load(frame, EVERYTHING).schema.names == ("x",)
+
+
+def test_rare_twins_are_not_quoted_and_addresses_are_never_impersonal():
+    frame = log("remark", ["ok"] * 30 + ["Zyx Wv", "ZYX WV"])
+    assert offrl.load(frame, EVERYTHING).schema.features[-1].categories == ("ok",)
+    with pytest.raises(OffrlError, match="e-mail"):
+        offrl.load(log("to", spelled("k{}@example.org", 3)), ONE_STEP | {"observations": "to", "impersonal": "to"})

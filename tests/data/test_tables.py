@@ -118,7 +118,8 @@ def test_a_last_row_may_hold_an_observation_alone(load):
         ("1.0 2.0 3.0", {}, (1, 2, 3)),
         ("20.0 30.0 40.0", {"action_kind": "continuous"}, None),
         ("20.0 30.5 40.0", {}, None),
-        ("$4.99 $5.99 $7", {}, None),
+        ("$4.99 $5.99 $7", {}, ("$4.99", "$5.99", "$7")),
+        ("$4.99 $5.99 $7", {"action_kind": "continuous"}, None),
         ("10% 20% 0%", {}, ("0%", "10%", "20%")),
     ],
 )

@@ -180,3 +180,23 @@ def test_a_policy_takes_only_settings_that_acting_reads():
     assert policy.with_settings(exploration_noise=0.3).config.exploration_noise == 0.3
     with pytest.raises(OffrlError, match="no effect on how td3_bc acts"):
         policy.with_settings(critic_learning_rate=0.1)
+
+
+def test_a_redefined_callback_trains():
+    cells = notebook(
+        "def target(): return np.float32(0.5)\n"
+        "def loss(p): return jnp.square(p - jax.pure_callback(target, jnp.float32(0))).sum()"
+    )
+    assert action(train(cells, DATA).policies[0]) == 0.5
+    exec("def target(): return np.float32(-0.5)", vars(cells))
+    assert action(train(cells, DATA).policies[0]) == -0.5
+
+
+def test_edits_are_told_again_after_an_upgrade(tmp_path, monkeypatch):
+    first = train(notebook(), DATA, workdir=tmp_path)
+    monkeypatch.setattr("offrl.runtime.releases.current", lambda: "offrl 99")
+    with pytest.warns(offrl.OffrlWarning, match="taken to be unchanged"):
+        assert train(notebook(), DATA, workdir=tmp_path).result == offrl.load_run(tmp_path, notebook()).result
+    assert action(first.policies[0]) == 0.5
+    with pytest.raises(OffrlError, match="the algorithm's code"):
+        train(notebook("def loss(params): return params.sum()"), DATA, workdir=tmp_path)
