@@ -45,6 +45,10 @@ def label_text(value: Any) -> str:
     return text.lower() if text.lower() in ("true", "false") else re.sub(r"^(-?\d+)\.0+$", r"\1", text)
 
 
+def folded(label: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", label).casefold().removesuffix(".").split())
+
+
 def _no_mark(seen: str) -> str | None:
     return None
 
@@ -269,8 +273,7 @@ class Column:
         """Labels that differ only in case, width, spacing or a full stop are more often one thing than two."""
         seen: dict[str, str] = {}
         for label in (label for label in labels if not privacy.is_contact(label)):
-            folded = " ".join(unicodedata.normalize("NFKC", label).casefold().removesuffix(".").split())
-            if (other := seen.setdefault(folded, label)) != label:
+            if (other := seen.setdefault(folded(label), label)) != label:
                 raise OffrlError(
                     f"the column {self.name!r} has both {other!r} and {label!r}; spell them alike or, if they are "
                     f"two things, {option}."

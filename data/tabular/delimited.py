@@ -36,7 +36,7 @@ class Header(NamedTuple):
     first_line: int  # from 0
     end_line: int
     spaced: bool = False  # whether a space may stand before a cell's opening quote
-    loose: bool = False  # whether a space follows the header's delimiters
+    loose: bool = False  # whether a space follows most lines' delimiters
 
 
 def _encoding(path: Path, style: Style) -> str:
@@ -120,7 +120,8 @@ def _find_header(path: Path, style: Style, wanted: Sequence[str]) -> Header:
     candidates = [max((record(start, each) for each in delimiters), key=fit) for start in range(len(lines))]
     header = candidates[grids.find_header(list(map(fit, candidates)))]
     spaced = any(f'{header.delimiter} "' in line for line in lines[header.first_line :])
-    return header._replace(spaced=spaced, loose=f"{header.delimiter} " in lines[header.first_line])
+    loose = [line.count(f"{header.delimiter} ") >= len(header.names) - 1 for line in lines[header.first_line :]]
+    return header._replace(spaced=spaced, loose=2 * sum(loose) > len(loose))
 
 
 def _holds(column: Any, *characters: bytes) -> bool:

@@ -10,7 +10,7 @@ from offrl.data import columns
 from offrl.data.errors import OffrlError
 from offrl.data.schema import MAX_CATEGORIES, MISSING, Feature, Schema, Written
 from offrl.data.tabular import formulas, privacy
-from offrl.data.tabular.cells import Column, label_text
+from offrl.data.tabular.cells import Column, folded, label_text
 from offrl.data.tabular.roles import Roles
 from offrl.data.tabular.sheet import Sheet
 
@@ -122,7 +122,8 @@ def _category(sheet: Sheet, roles: Roles, name: str, census: Census, episodes: n
     rare &= name not in roles.impersonal
     kept = [value for value, left_out in zip(holders, rare, strict=True) if not left_out]
     if name not in roles.categories:
-        column.refuse_twins(kept, "list it under categories")
+        common = set(map(folded, kept))  # a misspelling of one of these points at nobody
+        column.refuse_twins([value for value in holders if folded(value) in common], "list it under categories")
     if len(kept) > room:
         raise OffrlError(
             f"with the {len(kept):,} distinct values of the column {name!r}, the categories pass their "

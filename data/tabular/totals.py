@@ -17,6 +17,7 @@ LABEL_COLUMNS, LAST_ROWS = 3, 20
 SEARCHED_ROWS = 100_000  # a longer table is searched for subtotals only if it ends in a total
 _WORDS = "(sub-?)?tota(ls?|le|al|lt|ux)|sum|summe|gesamt(summe|ergebnis)?|suma|somme|average|avg|mean|итого|合计|合計"
 TOTAL = rf"^\s*(.+ total|(grand )?({_WORDS})([ :].*)?):?\s*$"
+STATISTIC = r"^\s*(min(imum)?|max(imum)?|median|count|std?\.? ?(dev)?)\.?:?\s*$"
 
 
 def find_totals(table: Any) -> np.ndarray:
@@ -28,7 +29,12 @@ def find_totals(table: Any) -> np.ndarray:
             labelled |= opening & numerals.matches(column, TOTAL)
             opening &= as_numpy(pc.equal(column, ""))
     found = _labelled_totals(table, labelled) if labelled.any() and not labelled.all() else np.zeros_like(labelled)
-    if not labelled[-1] and table.num_rows > 2:
+    if found[-LAST_ROWS:].any():  # other statistics count only beside a total
+        below = slice(max(0, table.num_rows - LAST_ROWS), None)
+        summary = found[below] | numerals.matches(labels[0][below], STATISTIC)
+        block = np.logical_and.accumulate(summary[::-1])[::-1]
+        found[below] |= block & (found[below] & block).any()
+    if not (labelled[-1] or found[-1]) and table.num_rows > 2:
         found[-1] = _is_unlabelled_total(table.filter(~found) if found.any() else table)
     return found
 

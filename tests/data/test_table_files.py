@@ -193,7 +193,7 @@ def test_a_second_stray_quote_does_not_hide_the_first(load, between, delimiter):
     rows = "1,0,0,ok\n" * 20
     text = f'x,a,r,note\n{rows}1,0,0,"hi\n{rows}{between}{rows}1,0,0,screen 15"\n{rows}'
     with pytest.raises(OffrlError, match="row 22 opens a quote"):
-        load(text.replace(",", delimiter), ONE_STEP)
+        load(text.replace(",", delimiter).replace(delimiter, ",", 3), ONE_STEP)
 
 
 SALES = "region,x,a,r\neast,30,1.5,10\neast,41,2.5,20\nwest,52,3.25,30\nwest,27,4.75,45\n"
@@ -205,7 +205,7 @@ SALES = "region,x,a,r\neast,30,1.5,10\neast,41,2.5,20\nwest,52,3.25,30\nwest,27,
         SALES + "Total 2024,,12,105\n",
         SALES + "All,150,12,105\n",
         SALES + "Average,37.5,3,26.25\n",
-        SALES + "Total,150,12,105\nAverage,37.5,3,26.25\n",
+        SALES + "Total,150,12,105\nAverage,37.5,3,26.25\nMax,52,4.75,45\n",
         SALES.replace("west,52", "Total east,71,4,30\nwest,52") + "Total west,79,8,75\n",
         SALES.replace("west,52", "Subtotal,,4,30\nwest,52") + "Subtotal,,8,75\n",
     ],

@@ -108,5 +108,7 @@ def test_fields_that_are_named_after_people_are_left_out():
 def test_rare_twins_are_not_quoted_and_addresses_are_never_impersonal():
     frame = log("remark", ["ok"] * 30 + ["Zyx Wv", "ZYX WV"])
     assert offrl.load(frame, EVERYTHING).schema.features[-1].categories == ("ok",)
+    with pytest.raises(OffrlError, match="both 'OK' and 'ok'"):
+        offrl.load(log("remark", ["ok"] * 30 + ["OK"]), EVERYTHING)
     with pytest.raises(OffrlError, match="e-mail"):
         offrl.load(log("to", spelled("k{}@example.org", 3)), ONE_STEP | {"observations": "to", "impersonal": "to"})
