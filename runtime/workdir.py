@@ -20,6 +20,7 @@ CHECKPOINTS, POLICIES, TENSORBOARD, REPLAYS = "checkpoints", "policies", "tensor
 PREPARED, REWARDS, LABELS = "prepared", "rewards", "labels"
 SELECTION, REPORT = "selection.json", "report.html"
 CONTENT = (RESULT, METRICS, CHECKPOINTS, POLICIES, TENSORBOARD, REPLAYS, PREPARED, REWARDS, LABELS)
+REREAD = " (if the log is the same, its release read it otherwise, and the changelog has the options that do)"
 IDENTITY = {
     "algorithm": "the algorithm",
     "data_hash": "the data",
@@ -116,7 +117,8 @@ def holding(folder: Path, description: dict[str, Any]) -> dict[str, Any] | None:
         for difference in _differences(label, saved.get(key), wanted[key], by_key=key == "config")
     ]
     if differences:
-        raise differs(folder, ", ".join(differences))
+        reread = saved["format"] < FORMAT and saved["data_hash"] != wanted["data_hash"]
+        raise differs(folder, ", ".join(differences) + REREAD * reread)
     scored = saved if saved["env"] else read_result(folder) or saved
     if wanted["env"] and scored["env"] and (scored.get("task") or scored["env"]) not in (wanted["task"], wanted["env"]):
         raise OffrlError(
