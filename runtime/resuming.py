@@ -20,7 +20,7 @@ def open_loop(
 ) -> Loop:
     """`saved` describes the run that the folder held. Code can be compared only within a release."""
     checkpoints = folder and folder / workdir.CHECKPOINTS
-    if new := not (checkpoints and checkpoints.exists()):
+    if new := not (folder and _has_learned(folder)):
         unused_settings.check_encoder(job.blueprint)
     population = Solved(job) if job.blueprint.algorithm.solve else Population(job, folder)
     stack.callback(population.close)
@@ -35,6 +35,11 @@ def open_loop(
         hook = "solve" if isinstance(population, Solved) else "prepare"
         raise workdir.differs(folder, f"the algorithm's code, or in the chance draws of its {hook}")
     return loop
+
+
+def _has_learned(folder: Path) -> bool:
+    """A finished run's checkpoints may have been deleted to save space."""
+    return (folder / workdir.CHECKPOINTS).exists() or (folder / workdir.RESULT).exists()
 
 
 def has_finished(job: Job, folder: Path) -> bool:
@@ -69,7 +74,7 @@ def record(job: Job, loop: Loop, folder: Path, saved: Record | None) -> list[Rec
     if saved is not None:
         if saved["env"]:  # `holding` has refused any other
             description |= {"env": saved["env"], "task": saved.get("task") or description["task"]}
-        if releases.of_run(saved) != releases.current() and (folder / workdir.CHECKPOINTS).exists():
+        if releases.of_run(saved) != releases.current() and _has_learned(folder):
             changes.append({"step": loop.population.step, "from": releases.of_run(saved), "to": releases.current()})
             if not job.blueprint.algorithm.builtin:
                 message = f"{folder} was stored by {releases.of_run(saved)}; your code is taken to be unchanged since."

@@ -40,4 +40,4 @@ def test_the_exact_consistency_tables(tmp_path):
         if row["discount"] == row.get("epsilon", 1) == 1
     }
     assert values == pytest.approx({"none": 0.3, "uniform": 0.3, "balanced": 0.5, "pcvi": 0.5, "pcql": 0.5})
-    assert {path.name for path in tmp_path.glob("*.png")} == {"action_gaps.png", "delusion.png"}
+    assert {path.name for path in tmp_path.iterdir()} == {"action_gaps.png", "delusion.png", ".offrl-outputs.json"}

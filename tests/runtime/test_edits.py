@@ -1,5 +1,6 @@
 """What trains is the code that was passed, and a workdir holds the run of one program."""
 
+import shutil
 import subprocess
 import sys
 import types
@@ -56,6 +57,9 @@ def test_a_redefined_loss_trains_and_a_redefined_helper_acts(tmp_path):
     exec("def loss(params): return jnp.square(params + 0.5).sum()", vars(cells))
     assert action(train(cells, DATA).policies[0]) == -0.5
     assert action(offrl.finetune(first, DATA, 16, progress=False).policies[0]) == -0.5
+    with pytest.raises(OffrlError, match="the algorithm's code"):
+        train(cells, DATA, workdir=tmp_path)
+    shutil.rmtree(tmp_path / "checkpoints")
     with pytest.raises(OffrlError, match="the algorithm's code"):
         train(cells, DATA, workdir=tmp_path)
     exec("def shown(params): return params / 2", vars(cells))
