@@ -64,3 +64,14 @@ def test_a_preempted_cell_is_queued_again_and_resumes(log, tmp_path):
     (cell,) = offrl.sweep("bc", log, tmp_path / "grid", {"hidden_sizes": [(8,)]}, **options)
     assert (cell["status"], offrl.load_run(cell["workdir"]).step) == ("trained", 20_000)
     assert "Resuming" in executor.job.stderr()
+
+
+def test_a_sweep_that_streams_its_log_runs_again_with_its_environments_arguments(tmp_path, capsys):
+    command = ["sweep", "--algos=bc", "--datasets=demo/pendulum", f"--workdir={tmp_path}", "--steps=8", "--json"]
+    command += ["--episodes=1", "--memory_budget_mb=0.2", "--env=Pendulum-v1", '--env_kwargs={"max_episode_steps": 1}']
+    for status in ("trained", "skipped"):
+        main(command)
+        (row,) = json.loads(capsys.readouterr().out)
+        assert row["status"] == status
+        assert -17 < row["returns"][0] < 0  # the cost of one step
+    assert json.loads(next(tmp_path.rglob("config.json")).read_text())["shards"] > 1
