@@ -43,6 +43,7 @@ class NetworkConfig:
     encoder: str = static("auto", "convolutions for image observations", ENCODERS)
     frame_stack: int = static(1, "how many of the latest observations the networks see")
     observation_scaling: str = static("standard", "'standard' is zero mean and unit deviation", ("standard", "none"))
+    return_weight: float = static(0.0, "how strongly batches favour the episodes that were played well", "[0, 100]")
     total_steps: int = traced(1_000_000, "what schedules span; the run's steps unless given", POSITIVE)
 
 
@@ -51,6 +52,7 @@ class ValueConfig(NetworkConfig):
     """For those that also learn from rewards."""
 
     discount: float = traced(0.99, "weight of the next step's value", "[0, 1]")
+    n_step: int = static(1, "logged rewards summed before the backup; over 1 leans towards the logged policy")
     reward_scaling: str = static("rms", "to a root mean square of 1, or returns that span 1000", REWARD_SCALINGS)
     reward_scale: float = static(1.0, "multiplies rewards after `reward_scaling`")
     reward_shift: float = static(0.0, "is added to rewards last", ANY)

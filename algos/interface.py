@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 from flax import struct
 from jax import Array
 
+from offrl.algos.config import NetworkConfig, ValueConfig
 from offrl.algos.revisions import Revised, library_edits
 from offrl.data.batch import Observations, Spec
 from offrl.data.errors import OffrlError
-from offrl.data.sampling import Sampling
+from offrl.data.sampling import LOG, Sampling
 
 type Metrics = dict[str, Array]
 
@@ -29,6 +30,14 @@ class Prepared(NamedTuple):
 
     columns: dict[str, Array]  # one row per logged step; batches carry them as `extras`
     shared: dict[str, Any]  # nested dicts of arrays, handed to `refresh`
+
+
+class Choice(NamedTuple):
+    """What the `choose` hook reads from the log. The user's own settings and steps win over it."""
+
+    settings: dict[str, Any]
+    steps: int
+    reason: str  # is shown to the user
 
 
 def _transitions(config: Any) -> Sampling:
@@ -69,6 +78,7 @@ class Algorithm:
     reward_params: Callable[[Any], Any] | None = None
     reward: Callable[..., Array] | None = None
     cautions: Callable[[Spec, Any], list[str]] = _no_cautions
+    choose: Callable[[Any], Choice] | None = None
     builtin: bool = False
     module: Any = dataclasses.field(default=None, compare=False)
     overrides: Mapping[str, Any] = dataclasses.field(default_factory=dict, compare=False)
@@ -94,6 +104,16 @@ class Algorithm:
         functions: dict[str, Any] = {name: Revised(getattr(self.module, name), revision) for name in own}
         return dataclasses.replace(self, **functions)
 
+    def batches(self, config: Any) -> Sampling:
+        """The algorithm's `sampling`, under those shared settings that the sampler serves."""
+        sampling = self.sampling(config)
+        # Windows are summed by the algorithm itself, and a model's or a learned reward is for one step.
+        if sampling.length is None and sampling.needs_rewards and self.refresh is None and isinstance(config, ValueConfig):
+            sampling = dataclasses.replace(sampling, n_step=max(sampling.n_step, config.n_step))
+        if isinstance(config, NetworkConfig) and sampling.uses(LOG):
+            sampling = dataclasses.replace(sampling, return_weight=config.return_weight or sampling.return_weight)
+        return sampling
+
     @property
     def paper(self) -> str:
         return (self.module.__doc__ or "").partition("\n")[0]
@@ -116,6 +136,7 @@ FUNCTIONS = (
     "prepare",
     "refresh",
     "cautions",
+    "choose",
     "reward_params",
     "reward",
 )

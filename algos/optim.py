@@ -27,10 +27,12 @@ class Adam[P](struct.PyTreeNode):
         params = jax.tree.map(lambda value, direction: value - learning_rate * direction, self.params, directions)
         return Adam(params, moments)
 
-    def minimise[A](self, loss: Callable[[P], tuple[Array, A]], learning_rate: Any) -> tuple[Adam[P], A]:
+    def minimise[A](
+        self, loss: Callable[[P], tuple[Array, A]], learning_rate: Any, weight_decay: Any = None
+    ) -> tuple[Adam[P], A]:
         """One step down a loss that returns (scalar, anything). That anything is handed back."""
         gradients, extra = jax.grad(loss, has_aux=True)(self.params)
-        return self.step(gradients, learning_rate), extra
+        return self.step(gradients, learning_rate, weight_decay=weight_decay), extra
 
     def clip(self, low: float | None, high: float | None) -> Adam[P]:
         return self.replace(params=jax.tree.map(lambda value: value.clip(low, high), self.params))

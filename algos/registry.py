@@ -18,6 +18,8 @@ CONTINUOUS, DISCRETE = "continuous", "discrete"
 TABLE: dict[tuple[str, str], tuple[str, dict[str, Any]]] = {
     ("airl", CONTINUOUS): ("imitation.airl", {}),
     ("airl", DISCRETE): ("imitation.airl", {}),
+    ("auto", CONTINUOUS): ("continuous.auto", {}),
+    ("auto", DISCRETE): ("discrete.auto", {}),
     ("awac", CONTINUOUS): ("continuous.awac", {}),
     ("awr", CONTINUOUS): ("continuous.awr", {}),
     ("bc", CONTINUOUS): ("imitation.bc", {}),

@@ -1,7 +1,6 @@
 """The global JAX options that commands and launchers set, before JAX's first computation. The library sets none."""
 
 import os
-from pathlib import Path
 
 CACHE_BYTES = 2**30
 
@@ -25,9 +24,11 @@ def use_compilation_cache() -> None:
     """Keeps compiled programs in the user's cache folder, unless JAX's own variables say otherwise."""
     import jax
 
+    from offrl.data.outputs import cache_folder
+
     if jax.config.values["jax_compilation_cache_dir"] or not jax.config.values["jax_enable_compilation_cache"]:
         return
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "offrl")
+    folder = cache_folder()
     try:
         # What it holds is run, so nobody else may write to it.
         folder.mkdir(0o700, parents=True, exist_ok=True)

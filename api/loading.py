@@ -7,11 +7,13 @@ from offrl.data import Dataset
 from offrl.data.errors import OffrlError
 from offrl.data.readers import read
 from offrl.data.tabular.roles import Columns
-from offrl.envs import DEMO_PREFIX
+from offrl.envs import BUILT_IN
 
 
 def load(source: Any, columns: Columns | None = None, **options: Any) -> Dataset:
-    """Opens a built-in log ("demo/pendulum"), a Minari id or folder, an HDF5 or .npz file, or a table.
+    """Opens a built-in log, a Minari id or folder, an HDF5 or .npz file, or a table.
+
+    Built-in logs are named like "demo/pendulum" or "suite/hopper-medium", and "suite/hopper-medium:2" has the seed 2.
 
     A table is a CSV, TSV, Excel, Parquet or JSON file, a folder of Parquet parts, or a DataFrame. `columns`, a dict
     or a TOML file, gives its columns' roles. `options` are the keyword options of `Dataset.from_arrays`, such as
@@ -21,10 +23,10 @@ def load(source: Any, columns: Columns | None = None, **options: Any) -> Dataset
         raise OffrlError(
             f"Cannot load a {type(source).__name__}; give a path, an id or a DataFrame, or use Dataset.from_arrays."
         )
-    if isinstance(source, str) and source.startswith(DEMO_PREFIX) and not os.path.exists(source):
-        from offrl.envs.demo import demo_log
+    if isinstance(source, str) and source.startswith(BUILT_IN) and not os.path.exists(source):
+        from offrl.runtime.suite import built_in_log
 
         if given := [option for option, value in {"columns": columns, **options}.items() if value is not None]:
             raise OffrlError(f"Built-in logs take no options; drop {', '.join(given)}.")
-        return demo_log(source)
+        return built_in_log(source)
     return read(source, columns, **options)

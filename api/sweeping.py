@@ -54,7 +54,7 @@ def sweep(
     workdir: str | os.PathLike[str],
     grid: Mapping[str, Sequence[Any]] | None = None,
     *,
-    steps: int = 100_000,
+    steps: int | None = None,
     seeds: int = 1,
     seed: int = 0,
     preset: str | None = None,

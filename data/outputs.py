@@ -46,3 +46,8 @@ def _recognised(path: Path, is_earlier: Callable[[Path], object]) -> bool:
         return (path.is_file() or path.is_dir()) and bool(is_earlier(path))
     except Exception:  # each format's parser has errors of its own
         return False
+
+
+def cache_folder() -> Path:
+    """For what can be made again: compiled programs and the suite's logs."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "offrl")

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -63,6 +64,9 @@ class Sampling:
     best_share: float = 1.0  # only this share of the log's episodes is used: those with the highest returns
     patience: int = 0  # if not 0, training ends this many updates after its lowest held-out loss, and keeps that state
     plans: bool = False  # `solve` is also given the environment's `TabularMDP`, or None if that is not known
+    n_step: int = 1  # each transition spans up to this many steps; see `Table.read_n_steps`
+    return_weight: float = 0.0  # how strongly a log's rows are drawn from its good episodes; see `return_weights`
+    weighted_every: int = 1  # one row in so many is drawn like that, starting with the first
 
     def __post_init__(self) -> None:
         if self.unit not in UNITS:
@@ -81,13 +85,18 @@ class Sampling:
         return {source.name: count for source, count in zip(self.sources, counts, strict=True) if count}
 
 
-def sample(tables: Mapping[str, Table], sampling: Sampling, batch_size: int, key: Array) -> Batch:
-    """One batch, drawn with replacement from tables that are `indexed` for the sampling's unit."""
+def sample(tables: Mapping[str, Table], sampling: Sampling, batch_size: int, key: Array, config: Any = None) -> Batch:
+    """One batch, drawn with replacement from tables that are `indexed` for the sampling's unit.
+
+    `config` has the discount, where transitions span several steps.
+    """
     batches = []
     for number, (name, count) in enumerate(sampling.counts(batch_size).items()):
         table = tables[name]
-        rows = table.draw(jax.random.fold_in(key, number), count)
-        if sampling.length is None:
+        rows = table.draw(jax.random.fold_in(key, number), count, sampling.weighted_every)
+        if sampling.n_step > 1:
+            batches.append(table.read_n_steps(rows, sampling.unit, sampling.n_step, config.discount))
+        elif sampling.length is None:
             batches.append(table.read(rows))
         else:
             batches.append(table.read_windows(rows, sampling.unit, sampling.before, sampling.length))

@@ -30,8 +30,8 @@ def shard_count(data: Dataset, budget_bytes: float) -> int:
 class Shards:
     """Every pass over the log deals its episodes into `count` shards afresh."""
 
-    def __init__(self, data: Dataset, codec: Codec, unit: str, count: int):
-        self._data, self._table = data, Table.from_dataset(data, codec)
+    def __init__(self, data: Dataset, codec: Codec, unit: str, count: int, table: Table | None = None):
+        self._data, self._table = data, table or Table.from_dataset(data, codec)
         stored = 1 + (data.has_successor & ~data.store.continues)
         self._rows = np.add.reduceat(stored, data.episode_starts)
         self._episodes = np.flatnonzero(np.add.reduceat(usable_steps(data, unit), data.episode_starts))

@@ -39,6 +39,7 @@ class Table(struct.PyTreeNode):
     codec: Codec | None  # None if the rows are already in the learner's units
     candidates: Any = None  # the rows that a sample may start from, padded; see `indexed`
     candidate_count: Any = None
+    weighted: Any = None  # the candidates again, each as often as its episode's weight says
     lanes: int = struct.field(pytree_node=False, default=1)
 
     @classmethod
@@ -92,9 +93,12 @@ class Table(struct.PyTreeNode):
         candidates, count = self.index(unit)
         return self.replace(candidates=candidates, candidate_count=count)
 
-    def draw(self, key: Array, count: int) -> Array:
-        """Rows drawn uniformly from the candidates."""
-        return self.candidates[jax.random.randint(key, (count,), 0, self.candidate_count)]
+    def draw(self, key: Array, count: int, weighted_every: int = 0) -> Array:
+        """Rows drawn uniformly from the candidates, but one in `weighted_every` by weight if the table has weights."""
+        places = jax.random.randint(key, (count,), 0, self.candidate_count)
+        if self.weighted is None or not weighted_every:
+            return self.candidates[places]
+        return jnp.where(np.arange(count) % weighted_every == 0, self.weighted[places], self.candidates[places])
 
     def read(self, rows: Array) -> Batch:
         """These rows, of any shape, in the learner's units."""
@@ -120,6 +124,25 @@ class Table(struct.PyTreeNode):
         valid = inside & self.holds(unit, window)
         batch = self.read(window)
         return batch._replace(valid=valid, rewards=jnp.where(valid, batch.rewards, 0))
+
+    def read_n_steps(self, rows: Array, unit: str, steps: int, discount: Any) -> Batch:
+        """Up to `steps` steps from each row, within its episode, as one transition with their discounted rewards.
+
+        The discount of all steps but one is folded into `terminals`, so r + γ (1 - terminal) V(s') is their target.
+        """
+        window = self.read_windows(rows, unit, 0, steps)
+        after_terminal = jnp.cumsum(window.terminals, -1) > window.terminals
+        counted = jnp.cumprod(window.valid & ~after_terminal, -1)
+        more = counted.sum(-1) - 1
+        first, last = self.read(rows), self.read(self.neighbours(rows, more)[0])
+        return last._replace(
+            observations=first.observations,
+            actions=first.actions,
+            rewards=(counted * discount ** jnp.arange(steps) * window.rewards).sum(-1),
+            terminals=1 - discount**more * (1 - last.terminals),
+            action_masks=first.action_masks,
+            extras=first.extras,
+        )
 
     def _observe(self, rows: Array, successors: Array) -> tuple[Observations, Observations]:
         def gather(where: Array) -> Any:

@@ -1,14 +1,15 @@
 """Logs that are made on the spot, so that a first run needs no download."""
 
+import contextlib
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from offrl.data import Dataset
 from offrl.data.errors import unknown
-from offrl.envs.pool import EnvPool
+from offrl.envs.pool import EnvPool, Outcome
 from offrl.envs.recording import dataset_of
 
 type Controller = Callable[[np.ndarray, np.random.Generator], np.ndarray]
@@ -20,6 +21,11 @@ def swing_up(observations: np.ndarray, rng: np.random.Generator, strength: Any =
     energy = speed**2 / 30 + cos - 1
     torque = np.where(cos > 0.85, -8 * np.arctan2(sin, cos) - 2 * speed, -speed * energy)
     return np.clip(strength * torque.clip(-2, 2) + rng.normal(0, noise, len(cos)), -2, 2).astype(np.float32)[:, None]
+
+
+def balance(observations: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Pushes a cart under its pole, and back to the middle."""
+    return observations @ [0.03, 0.1, 1, 0.5] > 0
 
 
 def _distracted_balancer(observations: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -42,9 +48,15 @@ def demo_log(name: str) -> Dataset:
 
 
 def controller_log(env: str, controller: Controller, episodes: int, name: str) -> Dataset:
-    pool, rng, steps = EnvPool(env, width=50, seed=[0], episodes=episodes), np.random.default_rng(0), []
+    with contextlib.closing(EnvPool(env, width=50, seed=[0], episodes=episodes)) as pool:
+        steps = controlled_steps(pool, controller, np.random.default_rng(0))
+        return dataclasses.replace(dataset_of(steps, pool.lanes[0].env, name=name), env=env)
+
+
+def controlled_steps(pool: EnvPool, controller: Controller, rng: np.random.Generator) -> Iterator[tuple[Outcome, Any]]:
+    space: Any = pool.lanes[0].env.action_space
     while pool.running:
-        actions = controller(np.stack([lane.view.parts[""] for lane in pool.lanes]), rng)
-        steps += [(step, action) for step, action in zip(pool.step(list(actions)), actions, strict=True) if step]
-    pool.close()
-    return dataclasses.replace(dataset_of(steps, pool.lanes[0].env, name=name), env=env)
+        actions = controller(np.array([lane.view.row or lane.view.parts[""] for lane in pool.lanes]), rng)
+        actions = actions.astype(space.dtype).reshape(-1, *space.shape)
+        actions = actions.clip(space.low, space.high) if space.shape else actions
+        yield from ((step, action) for step, action in zip(pool.step(list(actions)), actions, strict=True) if step)

@@ -1,8 +1,11 @@
 """Gymnasium environments stepped side by side, so that one policy call serves them all."""
 
+import contextlib
 import dataclasses
+import importlib.util
 import json
-from collections.abc import Callable, Sequence
+import logging
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -32,11 +35,25 @@ def make_env(env: EnvSource) -> gymnasium.Env:
     except ValueError, AttributeError:
         raise OffrlError(f'The arguments of {name} are no JSON object: {arguments}; write {{"name": 1}}.') from None
     try:
-        return gymnasium.make(name, **kwargs)
+        with _without_mujoco_log(name):
+            return gymnasium.make(name, **kwargs)
     except gymnasium.error.DependencyNotInstalled as error:
         raise OffrlError(f"The environment {env!r} needs a package that is not installed: {error}") from None
     except (gymnasium.error.Error, ImportError, TypeError, ValueError) as error:
         raise OffrlError(f"Cannot make the environment {env!r}: {error}") from None
+
+
+@contextlib.contextmanager
+def _without_mujoco_log(name: str) -> Iterator[None]:
+    """MuJoCo would write its remarks on Gymnasium's own models into a file in the working folder."""
+    maker = getattr(gymnasium.registry.get(name), "entry_point", "")
+    with contextlib.ExitStack() as stack:
+        if str(maker).startswith("gymnasium.envs.mujoco") and importlib.util.find_spec("mujoco"):
+            import mujoco
+
+            stack.callback(mujoco.set_mju_user_warning, mujoco.get_mju_user_warning())
+            mujoco.set_mju_user_warning(logging.getLogger("mujoco").info)
+        yield
 
 
 class View(NamedTuple):
@@ -44,6 +61,7 @@ class View(NamedTuple):
 
     parts: dict[str, np.ndarray]
     mask: np.ndarray | None
+    row: dict[str, Any] | None = None  # a dict observation as it came, text included, for a table's policy
 
 
 class Outcome(NamedTuple):
@@ -91,6 +109,10 @@ class EnvPool:
             self._step(lane, action) if lane.running else None for lane, action in zip(self.lanes, actions, strict=True)
         ]
 
+    def start_no_more(self) -> None:
+        """The episodes that are open will be the last."""
+        self._episodes = self._started
+
     def trace(self) -> dict[str, Any]:
         """Enough JSON to bring a new pool to this state. Environments cannot be saved without pickle."""
         lanes = [[lane.episode, np.array(lane.actions).tolist()] for lane in self.lanes]
@@ -134,5 +156,6 @@ class EnvPool:
 def _view(observation: Any, info: dict[str, Any]) -> View:
     # Copies, because environments may reuse their arrays.
     parts = {"": observation} if isinstance(observation, np.ndarray) else observation_parts(observation)
-    mask = info.get("action_mask")
-    return View({name: np.array(part) for name, part in parts.items()}, None if mask is None else np.array(mask, bool))
+    mask = None if info.get("action_mask") is None else np.array(info["action_mask"], bool)
+    row = dict(observation) if isinstance(observation, dict) else None
+    return View({name: np.array(part) for name, part in parts.items()}, mask, row)

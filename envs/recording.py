@@ -50,7 +50,8 @@ def dataset_of(steps: Iterable[tuple[Any, ...]], env: gymnasium.Env, name: str) 
         return None if pieces[0] is None else np.concatenate(pieces)
 
     names = list(episodes[0].parts)
-    data = Dataset.from_arrays(
+    return dataset_in(
+        env,
         {part: columns.Pieces([each.parts.pop(part) for each in episodes], "observations") for part in names},
         joined("actions"),
         joined("rewards"),
@@ -58,8 +59,12 @@ def dataset_of(steps: Iterable[tuple[Any, ...]], env: gymnasium.Env, name: str) 
         timeouts=np.concatenate([np.arange(len(each.actions))[::-1] == 0 for each in episodes]),
         propensities=joined("propensities"),
         action_masks=joined("masks"),
-        observation_categories=observation_categories(env.observation_space),
         name=name,
-        **action_options(env.action_space),
     )
+
+
+def dataset_in(env: gymnasium.Env, *arrays: Any, **more: Any) -> Dataset:
+    """`Dataset.from_arrays`, with all that the environment's spaces settle."""
+    categories = observation_categories(env.observation_space)
+    data = Dataset.from_arrays(*arrays, **more, observation_categories=categories, **action_options(env.action_space))
     return with_environment_bounds(data, env.action_space)

@@ -12,6 +12,7 @@ from offrl.nets.layers import hidden_init
 CONVOLUTIONS = {
     "nature": ((32, 8, 4), (64, 4, 2), (64, 3, 1)),  # Mnih et al. 2015
     "minatar": ((16, 3, 1),),  # Young and Tian 2019
+    "flat": (),  # the pixels as a vector
 }
 ENCODERS = ("auto", *CONVOLUTIONS)
 MIN_NATURE_SIDE = 36

@@ -64,10 +64,14 @@ class PerAction(nn.Module):
 
     torso: Torso
     size: int
+    dueling: bool = False  # the actions share a state's value, and start with no advantage (Wang et al., 2016)
 
     @nn.compact
     def __call__(self, observations: Observations, actions: Array | None = None) -> Array:
-        values = output_layer(self.size)(self.torso(observations))
+        features = self.torso(observations)
+        values = output_layer(self.size, heads.OUTPUT_GAIN if self.dueling else 1.0)(features)
+        if self.dueling:
+            values += output_layer(1, name="value")(features) - values.mean(-1, keepdims=True)
         return values if actions is None else select(values, actions)
 
 
@@ -126,10 +130,12 @@ def generative_actor(key: Array, spec: Spec, config: NetworkSettings, head: Call
     return Network.create(module, key, example_observations(spec))
 
 
-def critics(key: Array, spec: Spec, config: NetworkSettings, members: int = 2, **options: Any) -> Network:
+def critics(
+    key: Array, spec: Spec, config: NetworkSettings, members: int = 2, dueling: bool = False, **options: Any
+) -> Network:
     """`critics(observations, actions)` has shape (members, ...)."""
     if spec.discrete:
-        module = Ensemble(PerAction(torso(config, **options), spec.action_size), members)
+        module = Ensemble(PerAction(torso(config, **options), spec.action_size, dueling), members)
         return Network.create(module, key, example_observations(spec))
     module = Ensemble(Scalar(torso(config, **options)), members)
     return Network.create(module, key, example_observations(spec), jnp.zeros((1, spec.action_size)))

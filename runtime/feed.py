@@ -10,6 +10,7 @@ import numpy as np
 from offrl.algos.interface import Prepared
 from offrl.data import Dataset
 from offrl.data.errors import OffrlError
+from offrl.data.return_weights import return_weights
 from offrl.data.sampling import FRESH
 from offrl.data.shards import Shards
 from offrl.data.table import Table
@@ -19,6 +20,7 @@ from offrl.runtime.layout import Layout
 from offrl.runtime.rounds import PREPARE_STREAM, Shared, key_for
 
 _index = jax.jit(Table.index, static_argnums=1)
+WEIGHTS = "return_weights"  # a column on the host, so that shards take their part of it
 
 
 class Feed:
@@ -32,7 +34,7 @@ class Feed:
         self._shards: Shards | None = None
         self._new_log: Table | None = None
         if job.shards == 1:
-            self._whole = self._share(Table.from_dataset(job.data, job.blueprint.codec), cache)
+            self._whole = self._share(self._on_host(job.data), cache)
         else:
             self._stream()
         if job.new_data is not None:
@@ -43,12 +45,15 @@ class Feed:
 
     def table_of(self, data: Dataset) -> Table:
         """Another log on the devices, with the same derived columns."""
-        table = Table.from_dataset(data, self._job.blueprint.codec)
-        return self._share(table, None, prepare=bool(self.at(0).log.extras)).log
+        return self._share(self._on_host(data), None, prepare=bool(self.at(0).log.extras)).log
+
+    def _on_host(self, data: Dataset) -> Table:
+        table, strength = Table.from_dataset(data, self._job.blueprint.codec), self._job.sampling.return_weight
+        return table.replace(extras=table.extras | {WEIGHTS: return_weights(data, strength)}) if strength else table
 
     def _stream(self) -> None:
         job = self._job
-        self._shards = Shards(job.data, job.blueprint.codec, job.sampling.unit, job.shards)
+        self._shards = Shards(job.data, job.blueprint.codec, job.sampling.unit, job.shards, self._on_host(job.data))
         # A shard stays until about as many rows were drawn as it holds.
         rounds = self._shards.mean_steps / (job.batch_size * job.sampling.round_updates)
         self._steps_per_shard = job.sampling.round_updates * max(1, round(rounds))
@@ -68,7 +73,7 @@ class Feed:
         """Whether the `prepare` hook, run again, gives what the workdir holds."""
         if self._shards is not None or self._job.dynamics is not None:
             return True
-        again = self._share(Table.from_dataset(self._job.data, self._job.blueprint.codec), None)
+        again = self._share(self._on_host(self._job.data), None)
         return trees.close(*trees.on_one_device([(each.log.extras, each.prepared) for each in (again, self._whole)]))
 
     def close(self) -> None:
@@ -82,16 +87,26 @@ class Feed:
         return shared
 
     def _share(self, log: Table, cache: Path | None, prepare: bool = True) -> Shared:
+        extras = dict(log.extras)
+        weights = extras.pop(WEIGHTS, None)
         # Indexed on one device: a program across devices could interleave with the round that is running.
-        placed = self._layout.share(log)
+        placed = self._layout.share(log.replace(extras=extras))
         local = trees.on_one_device(placed)
         candidates, count = _index(local, self._job.sampling.unit)
         local = local.replace(candidates=candidates, candidate_count=count)
         self.unprepared = self.unprepared or trees.shapes_of(local)
         prepare = prepare and self._job.blueprint.algorithm.prepare is not None
         columns, shared = _prepared(self._job, local, cache) if prepare else ({}, {})
-        candidates, count, columns, shared = self._layout.share((candidates, count, columns, shared))
-        return Shared(placed.replace(candidates=candidates, candidate_count=count, extras=columns), shared)
+        weighted = None if weights is None else _resampled(np.asarray(candidates), int(count), weights)
+        added = {"candidates": candidates, "candidate_count": count, "weighted": weighted, "extras": columns}
+        return Shared(placed.replace(**self._layout.share(added)), self._layout.share(shared))
+
+
+def _resampled(candidates: np.ndarray, count: int, weights: np.ndarray) -> np.ndarray:
+    """Systematic resampling, padded like the candidates. A weighted draw then costs no more than a uniform one."""
+    totals = weights[candidates[:count]].cumsum(dtype=np.float64)
+    places = np.searchsorted(totals, (np.arange(count) + 0.5) / count * totals[-1])
+    return np.pad(candidates[places], (0, len(candidates) - count))
 
 
 def _prepared(job: Job, log: Table, cache: Path | None) -> Prepared:

@@ -14,8 +14,7 @@ from offrl.data.arguments import settings_dict, whole_number
 from offrl.data.errors import OffrlError
 from offrl.data.readers import read
 from offrl.data.sampling import FRESH, LOG, NEW, Collection, Sampling, Source
-from offrl.envs import DEMO_PREFIX
-from offrl.envs.demo import demo_log
+from offrl.envs import BUILT_IN
 from offrl.envs.pool import EnvSource
 from offrl.runtime import trees
 from offrl.runtime.fit import as_seen_by, check_env, clipping_notes
@@ -24,6 +23,7 @@ from offrl.runtime.members import Member
 from offrl.runtime.rollouts import collect
 from offrl.runtime.run import Run, load_run
 from offrl.runtime.sources import check_data, count_shards, sampling_of
+from offrl.runtime.suite import built_in_log
 from offrl.runtime.training import execute
 
 PRESET = "finetune"
@@ -135,9 +135,9 @@ def _old_log(parent: Run) -> Dataset:
         return parent.data
     name = parent.result.get("dataset")
     # Only what is at hand: a name in a file must not start a download.
-    if name and (os.path.exists(name) or name.startswith(DEMO_PREFIX)):
+    if name and (os.path.exists(name) or name.startswith(BUILT_IN)):
         with contextlib.suppress(OffrlError):  # such as a table, which needs its roles
-            found = read(name) if os.path.exists(name) else demo_log(name)
+            found = read(name) if os.path.exists(name) else built_in_log(name)
             if found.hash == parent.result["data_hash"]:
                 return found
     problem = f"The run's log, {name}, cannot be opened as it was" if name else "The run had no log"

@@ -14,18 +14,19 @@ from offrl.data.dataset import check_dataset, check_states
 from offrl.data.errors import OffrlError
 from offrl.data.fields import Field, describe_fields
 from offrl.data.gym_spaces import observation_parts, values_of
+from offrl.data.schema import Schema
 from offrl.envs.pool import EnvSource, make_env
 
 
-def check_fit(env: gymnasium.Env, fields: tuple[Field, ...], actions: ActionSpace) -> None:
-    if problem := _observation_problem(env.observation_space, fields) or _action_problem(env.action_space, actions):
+def check_fit(env: gymnasium.Env, fields: tuple[Field, ...], actions: ActionSpace, schema: Schema | None) -> None:
+    if problem := _observation_problem(env.observation_space, fields, schema) or _action_problem(env.action_space, actions):
         name = env.spec.id if env.spec else type(env.unwrapped).__name__
         raise OffrlError(f"The environment {name} does not fit: {problem}; use the one that the log came from.")
 
 
 def check_env(env: EnvSource, codec: Codec) -> None:
     with contextlib.closing(make_env(env)) as instance:
-        check_fit(instance, codec.fields, codec.actions)
+        check_fit(instance, codec.fields, codec.actions, codec.schema)
 
 
 def as_seen_by(codec: Codec, data: Dataset) -> Dataset:
@@ -83,7 +84,10 @@ def _log_problem(data: Dataset, codec: Codec) -> str | None:
     return None
 
 
-def _observation_problem(space: spaces.Space, fields: tuple[Field, ...]) -> str | None:
+def _observation_problem(space: spaces.Space, fields: tuple[Field, ...], schema: Schema | None) -> str | None:
+    if schema and isinstance(space, spaces.Dict):
+        lacking = [name for name in schema.names if name not in space.spaces]
+        return f"its observations lack the column {lacking[0]!r}" if lacking else None
     parts = observation_parts(space)
     for field in fields:
         if field.name not in parts:

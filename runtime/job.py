@@ -22,7 +22,7 @@ from offrl.runtime.members import Member, make_members
 from offrl.runtime.rollouts import collect
 from offrl.runtime.sources import check_data, count_shards, sampling_of
 
-DEFAULT_BATCH_SIZE = 256
+DEFAULT_BATCH_SIZE, DEFAULT_STEPS = 256, 100_000
 # Without a log, a few random episodes show the shapes and the size of the rewards.
 PROBE_EPISODES = 10
 
@@ -110,7 +110,7 @@ def make_job(
     algo: Any,
     data: Dataset | None,
     *,
-    steps: int,
+    steps: int | None,
     seeds: int | Sequence[int],
     seed: int,
     preset: str | None,
@@ -132,7 +132,12 @@ def make_job(
             raise OffrlError("There is nothing to learn from; give a dataset, or an env for an online algorithm.")
         data = collect("random", env, PROBE_EPISODES)
     env = data.env if env is None else env
-    algorithm, steps = registry.resolve(algo, data.action_space.kind), whole_number("steps", steps)
+    algorithm, chosen_steps, chosen = registry.resolve(algo, data.action_space.kind), DEFAULT_STEPS, []
+    if algorithm.choose and logged and data.rewards is not None:
+        choice = algorithm.choose(data)
+        algorithm = dataclasses.replace(algorithm, overrides={**algorithm.overrides, **choice.settings})
+        chosen_steps, chosen = choice.steps, [choice.reason]
+    steps = chosen_steps if steps is None else whole_number("steps", steps)
     if not logged and hasattr(algorithm.Config, "observation_scaling"):
         # Random episodes say little about the states that a trained policy visits.
         algorithm = dataclasses.replace(algorithm, overrides={**algorithm.overrides, "observation_scaling": "none"})
@@ -164,6 +169,8 @@ def make_job(
     scaling: dict[str, Any] = {name: getattr(config, name) for name in CODEC_SETTINGS if hasattr(config, name)}
     codec, notes = Codec.fit(data, **scaling)
     notes = [*data.notes, *notes, *sources.unused_steps(algorithm.name, sampling, data)] if logged else []
+    but = " Your own settings and steps replace these." if replaced or steps != chosen_steps else ""
+    notes += [f"{algorithm.name} chose {reason}.{but}" for reason in chosen]
     if held_out is not None:
         notes += clipping_notes(held_out := as_seen_by(codec, held_out), codec)
     blueprint = Blueprint(algorithm, config, codec.spec(data), codec).also_trained_on([data] if logged else [])

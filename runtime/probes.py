@@ -36,7 +36,7 @@ def compile_probe(algorithm: Algorithm, sampling: Sampling, batch_size: int) -> 
 
             def losses(key: Array) -> Metrics:
                 batch_key, update_key = jax.random.split(key)
-                batch = sample({LOG: held_out}, only_log, batch_size, batch_key)
+                batch = sample({LOG: held_out}, only_log, batch_size, batch_key, config)
                 return algorithm.update(state, batch, update_key, config)[1]
 
             metrics = jax.lax.map(losses, jax.random.split(key, HELD_OUT_BATCHES))

@@ -76,7 +76,8 @@ def _jitted(part: str, algorithm: Algorithm, spec: Spec, sampling: Sampling, bat
         state, shared, buffers, log = inputs
         match part:
             case "update":
-                return algorithm.update(state, sample(shared.sources(buffers), sampling, batch_size, key), key, config)
+                batch = sample(shared.sources(buffers), sampling, batch_size, key, config)
+                return algorithm.update(state, batch, key, config)
             case "refresh":
                 return algorithm.refresh and algorithm.refresh(
                     state, shared.sources(buffers), shared.prepared, key, config

@@ -39,7 +39,7 @@ class Driver:
     def __init__(self, pool: EnvPool, actor: Actor, seed: Sequence[int]):
         self.pool, self._codec = pool, actor.blueprint.codec
         self._space = pool.lanes[0].env.action_space
-        check_fit(pool.lanes[0].env, self._codec.fields, self._codec.actions)
+        check_fit(pool.lanes[0].env, self._codec.fields, self._codec.actions, self._codec.schema)
         self.memory, self.clock = actor.initial_memory(len(pool.lanes)), 0
         self._noise_seed = np.random.SeedSequence(list(seed)).generate_state(1)[0]
 
@@ -65,10 +65,12 @@ class Driver:
 
 def stack_views(views: Sequence[View], codec: Codec, space: spaces.Space) -> tuple[dict[str, np.ndarray], Any]:
     """Checked observations with a batch axis, and masks over the codec's actions if the environment gives any."""
-    stacked = {f.name: np.array([view.parts[f.name] for view in views]).reshape(-1, *f.shape) for f in codec.fields}
     masks = None
     if isinstance(codec.actions, DiscreteActions) and isinstance(space, spaces.Discrete) and views[0].mask is not None:
         masks = np.array([view.mask for view in views])[:, np.array(codec.actions.labels, int) - space.start]
+    if codec.schema and views[0].row:
+        return codec.host_observations([view.row for view in views])[0], masks
+    stacked = {f.name: np.array([view.parts[f.name] for view in views]).reshape(-1, *f.shape) for f in codec.fields}
     return codec.host_observations(stacked.get("", stacked))[0], masks
 
 
@@ -136,14 +138,15 @@ def _steps(policy: Policy | str, pool: EnvPool, seed: list[int], with_probabilit
     else:
         rng = np.random.default_rng(seed)
         while pool.running:
-            yield from take_steps(pool, *zip(*(_uniform(lane.env, lane.view, rng) for lane in pool.lanes), strict=True))
+            drawn = [uniform_action(lane.env, lane.view, rng) for lane in pool.lanes]
+            yield from take_steps(pool, *zip(*drawn, strict=True))
 
 
 def take_steps(pool: EnvPool, actions: Sequence[Any], probabilities: Sequence[float | None]) -> list[Step]:
     return [Step(*step) for step in zip(pool.step(actions), actions, probabilities, strict=True) if step[0]]  # type: ignore[arg-type]
 
 
-def _uniform(env: gymnasium.Env, view: View, rng: np.random.Generator) -> tuple[Any, float | None]:
+def uniform_action(env: gymnasium.Env, view: View, rng: np.random.Generator) -> tuple[Any, float | None]:
     space = env.action_space
     if isinstance(space, spaces.Discrete):
         allowed = np.array(values_of(space))

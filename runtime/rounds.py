@@ -82,7 +82,7 @@ def compile_round(
 
     def block(shared: Shared, first: Array, state: Any, buffers: dict[str, Table], config: Any, seed: Array) -> Any:
         def gather(step: Array) -> Any:
-            batch = sample(shared.sources(buffers), sampling, batch_size, key_for(seed, SAMPLE_STREAM, step))
+            batch = sample(shared.sources(buffers), sampling, batch_size, key_for(seed, SAMPLE_STREAM, step), config)
             return batch, key_for(seed, UPDATE_STREAM, step)
 
         def update(state: Any, inputs: Any) -> tuple[Any, Metrics]:

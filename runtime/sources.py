@@ -29,7 +29,7 @@ ONLINE_ENVS, WARMUP_STEPS = 4, 1000
 
 
 def sampling_of(algorithm: Algorithm, config: Any, round_updates: int | None, logs: list[Dataset]) -> Sampling:
-    sampling = algorithm.sampling(config)
+    sampling = algorithm.batches(config)
     if round_updates is not None:
         sampling = dataclasses.replace(sampling, round_updates=whole_number("round_updates", round_updates))
     if sampling.unit == "episodes" and sampling.length is None and logs:
@@ -84,7 +84,9 @@ def check_sources(algorithm: Algorithm, sampling: Sampling, *, log: bool, env: b
 def check_data(name: str, sampling: Sampling, data: Dataset, frame_stack: int) -> None:
     if sampling.needs_rewards and data.rewards is None:
         raise OffrlError(f"{name} needs rewards, and {data.name} has none; add them, or clone the log with bc.")
-    in_order = sampling.unit in ("sarsa", "episodes") or frame_stack > 1 or sampling.before + (sampling.length or 1) > 1
+    if sampling.return_weight and data.rewards is None:
+        raise OffrlError(f"return_weight ranks episodes by return, and {data.name} has no rewards; leave it at 0.")
+    in_order = sampling.unit in ("sarsa", "episodes") or frame_stack > 1 or sampling.before + (sampling.length or sampling.n_step) > 1
     if in_order and (breaks := (~data.store.continues & ~data.ends).sum()) > (~data.ends).sum() / 2:
         raise OffrlError(
             f"{name} needs steps in order, but {breaks:,} of {len(data):,} rows are not followed by their next "
@@ -108,7 +110,7 @@ def unused_steps(name: str, sampling: Sampling, data: Dataset) -> list[str]:
 def fitted_to(env: EnvSource, data: Dataset, sampling: Sampling) -> tuple[Dataset, TabularMDP | None]:
     """The log with the environment's actions, and its dynamics if they are asked for and known."""
     with contextlib.closing(make_env(env)) as instance:
-        check_fit(instance, describe_fields(data), data.action_space)
+        check_fit(instance, describe_fields(data), data.action_space, data.schema)
         space, mdp = instance.action_space, mdp_of(instance) if sampling.plans else None
     # A learner that explores or plans needs the actions that the log never tried.
     labels = action_options(space).get("action_labels", ()) if mdp or sampling.uses(FRESH) else ()

@@ -29,7 +29,7 @@ from offrl.runtime.run import Run
 def train(
     algo: Any,
     data: Dataset | None = None,
-    steps: int = 100_000,
+    steps: int | None = None,
     *,
     seeds: int | Sequence[int] = 1,
     seed: int = 0,
@@ -57,7 +57,7 @@ def train(
     Args:
         algo: a name from `offrl algos`, or a module or .py file with an algorithm's functions.
         data: the log. Algorithms that gather all their own experience need only `env`.
-        steps: updates for each member.
+        steps: updates for each member. `auto` chooses them, and for other methods the default is 100,000.
         seeds: how many seeds, counting from `seed`, or a list of them.
         preset: named settings for a benchmark. `config`, a dict of settings, wins over it.
         sweep: values to try for traced settings, such as {"expectile": [0.7, 0.9]}.

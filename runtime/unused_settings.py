@@ -41,7 +41,7 @@ def _matters(program: Program, field: dataclasses.Field[Any], replaced: Any, par
     values = choices if isinstance(choices, tuple) else [2 * own + 1 if replaced is None else replaced]
     configs = [dataclasses.replace(program.config, **{field.name: value}) for value in values]
     if "update" in parts and any(
-        algorithm.sampling(config) != algorithm.sampling(program.config) for config in configs
+        algorithm.batches(config) != algorithm.batches(program.config) for config in configs
     ):
         return True
     others = [dataclasses.replace(program, config=config) for config in configs if config != program.config]

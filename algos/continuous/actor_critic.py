@@ -33,6 +33,8 @@ class CriticConfig(ValueConfig):
     critics: int = static(2, "members of the ensemble of Q-functions", "[1, 500]")
     critic_layer_norm: bool = static(False, "LayerNorm in Q's hidden layers, which bounds how far it extrapolates")
     critic_learning_rate: float = traced(1e-3, "Adam's step size for the value functions", POSITIVE)
+    critic_decay: bool = static(False, "the value functions' learning rate follows a cosine to zero")
+    critic_weight_decay: float = traced(0.0, "AdamW's, on Q: it keeps the critics from memorising a noisy log")
     target_rate: float = traced(0.005, "Polyak rate of the target networks", "(0, 1]")
 
 
@@ -71,10 +73,18 @@ def actor_rate(step: Array, config: Config) -> Array | float:
     return config.actor_learning_rate * (cosine_decay(step, config.total_steps) if config.actor_decay else 1)
 
 
+def critic_rate(step: Array, config: CriticConfig) -> Array | float:
+    return config.critic_learning_rate * (cosine_decay(step, config.total_steps) if config.critic_decay else 1)
+
+
+def step_critics(state: Any, loss: Loss, config: CriticConfig) -> tuple[Adam[nets.Network], Metrics]:
+    return state.critics.minimise(loss, critic_rate(state.step, config), config.critic_weight_decay)  # type: ignore[no-any-return]
+
+
 def step[S: State](state: S, actor_loss: Loss, critic_loss: Loss, config: Config) -> tuple[S, Metrics]:
     """Descends both losses from the same state, so that they can run side by side, then moves the targets."""
     actor, actor_metrics = state.actor.minimise(actor_loss, actor_rate(state.step, config))
-    critics, critic_metrics = state.critics.minimise(critic_loss, config.critic_learning_rate)
+    critics, critic_metrics = step_critics(state, critic_loss, config)
     targets = polyak(critics.params, state.target_critics, config.target_rate)
     state = state.replace(step=state.step + 1, actor=actor, critics=critics, target_critics=targets)
     return state, actor_metrics | critic_metrics

@@ -81,7 +81,7 @@ def step(
         state.value.params, batch, q_values, expectile
     )
     state, metrics = actor_critic.step(
-        state.replace(value=state.value.step(gradients, config.critic_learning_rate)),
+        state.replace(value=state.value.step(gradients, actor_critic.critic_rate(state.step, config))),
         lambda actor: extract(actor, advantages),
         lambda critics: actor_critic.td_loss(critics(batch.observations, batch.actions), batch, next_values, config),
         config,

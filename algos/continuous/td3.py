@@ -84,7 +84,7 @@ def step(state: State, actor_loss: ActorLoss, critic_loss: Loss, config: Config)
             last_actor_loss=loss,
         )
 
-    critics, metrics = state.critics.minimise(critic_loss, config.critic_learning_rate)
+    critics, metrics = actor_critic.step_critics(state, critic_loss, config)
     state = state.replace(step=state.step + 1, critics=critics)
     state = jax.lax.cond(state.step % config.actor_period == 0, move_actor_and_targets, lambda state: state, state)
     return state, {"actor_loss": state.last_actor_loss, **metrics}

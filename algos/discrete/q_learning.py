@@ -48,7 +48,6 @@ class TDConfig(ValueConfig):
     decay: bool = static(True, "the learning rate follows a cosine to zero, so that the last checkpoint is settled")
     adam_epsilon: float = traced(1e-8, "damps Adam's steps where gradients are small", POSITIVE)
     target_period: int = traced(200, "updates between copies to the target network", POSITIVE)
-    n_step: int = static(1, "logged rewards summed before the backup; over 1 leans towards the logged policy")
     batch_size: int = redefault(ValueConfig, "batch_size", 32)
 
 

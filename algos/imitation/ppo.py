@@ -91,5 +91,5 @@ def update(state: State, batch: Batch, config: Config) -> tuple[State, Metrics]:
         return loss, {"value_loss": loss}
 
     actor, actor_metrics = state.actor.minimise(actor_loss, actor_critic.actor_rate(state.step, config))
-    value, value_metrics = state.value.minimise(value_loss, config.critic_learning_rate)
+    value, value_metrics = state.value.minimise(value_loss, actor_critic.critic_rate(state.step, config))
     return State(state.step + 1, actor, value), actor_metrics | value_metrics

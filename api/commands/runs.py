@@ -10,11 +10,12 @@ from offrl.commands import shared
 INTERVALS = {"eval_every": "tenth", "checkpoint_every": "tenth", "log_every": "hundredth"}
 
 
-def define(options: flags.FlagValues, steps: int) -> None:
+def define(options: flags.FlagValues, steps: int | None = None) -> None:
     own: dict[str, Any] = {"flag_values": options}
     flags.DEFINE_string("workdir", None, "The folder for policies, logs and checkpoints.", **own)
     shared.define_environment(options, "A Gymnasium id to evaluate in and, without --dataset, to act in.")
-    flags.DEFINE_integer("steps", steps, "Updates for each member.", **own)
+    usual = "" if steps else " `auto` chooses them, and for other methods the default is 100,000."
+    flags.DEFINE_integer("steps", steps, f"Updates for each member.{usual}", **own)
     flags.DEFINE_integer("episodes", 20, "For each member in each evaluation.", **own)
     for name, share in INTERVALS.items():
         flags.DEFINE_integer(name, None, f"Steps; a {share} of the run by default.", **own)

@@ -18,7 +18,7 @@ def define(options: flags.FlagValues) -> None:
     flags.DEFINE_list("datasets", None, "Files, folders or ids; --env lists one id, or one for each.", **own)
     shared.define_loading(options)
     flags.DEFINE_multi_string("sweep", [], "NAME=V1,V2 for the algorithms that have it; repeat for a grid.", **own)
-    runs.define(options, steps=100_000)
+    runs.define(options)
     runs.define_members(options)
     flags.DEFINE_multi_string("slurm", [], "NAME=V for submitit, such as partition=gpu or time=600.", **own)
 

@@ -14,9 +14,9 @@ accepts, describe, failure = settings.accepts, runs.describe, runs.failure
 
 def define(options: flags.FlagValues) -> None:
     own: dict[str, Any] = {"flag_values": options}
-    flags.DEFINE_string("algo", None, "A name from `offrl algos`, or your own FILE.py.", **own)
+    flags.DEFINE_string("algo", "auto", "A name from `offrl algos`, or your own FILE.py.", **own)
     shared.define_dataset(options)
-    runs.define(options, steps=100_000)
+    runs.define(options)
     runs.define_members(options)
     flags.DEFINE_multi_string("sweep", [], "NAME=V1,V2 trains each value; repeat the flag for a grid.", **own)
     flags.DEFINE_float("held_out", None, "A share of the episodes to leave out, and report the losses on.", **own)
@@ -27,7 +27,7 @@ def define(options: flags.FlagValues) -> None:
 
 
 def run(options: flags.FlagValues, rest: list[str]) -> dict[str, Any]:
-    shared.require(options, "algo", "workdir")
+    shared.require(options, "workdir")
     sweep = settings.grid(options.sweep)
     if result := processes.start(options, ["train", *rest]):
         return dict(result)

@@ -1,0 +1,45 @@
+"""What both learners of `auto`, `continuous/auto.py` and `discrete/auto.py`, read from a log."""
+
+import math
+from typing import Any
+
+from offrl.algos.interface import Choice
+from offrl.data import Dataset
+from offrl.data.fields import describe_fields
+from offrl.data.return_weights import skill
+
+SMALL_LOG = 15_000  # rows
+SMALL_IMAGE = 1024  # pixels times channels
+MIN_SKILL = 0.3  # of the returns' variance
+RETURN_WEIGHT = 20.0
+
+
+def horizon(data: Dataset) -> int:
+    return int(data.episode_lengths.max())
+
+
+def choose(data: Dataset, most_steps: int, most_n_step: int) -> Choice:
+    rows, longest = len(data), horizon(data)
+    steps = most_steps // (1 + (rows < SMALL_LOG)) // (1 + (longest == 1))
+    settings: dict[str, Any] = {
+        # A task may last longer than any logged episode did, so short ones do not lower the discount.
+        "discount": round(min(max(1 - 3 / longest, 0.99), 0.997), 4),
+        "n_step": min(math.ceil(math.sqrt(longest) / 2), most_n_step),
+        # Few rows are soon memorised. Over a long horizon the backups compound the decay's bias.
+        "critic_weight_decay": round(min(100 / math.sqrt(rows) / longest**0.25, 2.0), 3),
+    }
+    reasons = [f"{steps:,} updates and a weight decay of {settings['critic_weight_decay']} for {rows:,} rows"]
+    if longest > 1:
+        share = skill(data).share
+        settings["return_weight"] = RETURN_WEIGHT if share >= MIN_SKILL else 0.0
+        reasons += [
+            f"{settings['n_step']}-step targets at a discount of {settings['discount']} for episodes of up to "
+            f"{longest:,} steps",
+            f"{'more weight on good' if share >= MIN_SKILL else 'equal weight on all'} episodes, since how they were "
+            f"played explains {share:.0%} of their returns",
+        ]
+    if pixels := sum(field.size for field in describe_fields(data) if field.kind == "image"):
+        # On a CPU a convolution costs ten times what the rest of an update does.
+        settings |= {"encoder": "flat"} if pixels <= SMALL_IMAGE else {"batch_size": 32}
+        reasons.append(f"{'no convolutions' if pixels <= SMALL_IMAGE else 'small batches'} for {pixels:,} pixels")
+    return Choice(settings, steps, "; ".join(reasons))

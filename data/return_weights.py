@@ -1,0 +1,99 @@
+"""Weights that favour the episodes which were played well, and not those which were lucky.
+
+Weighting by return (Hong, Agrawal, Combes and Laroche, 2023) also favours gambles that happened to pay. So each
+episode is weighted by the return that the other episodes predict for its way of acting: a ridge regression on the mean
+of (a - E[a|s]) ⊗ s. An action's departure from the usual one does not depend on luck, and so neither does the weight.
+"""
+
+import functools
+import weakref
+from typing import NamedTuple
+
+import numpy as np
+
+from offrl.data import scalers
+from offrl.data.actions import DiscreteActions
+from offrl.data.dataset import Dataset
+
+MAX_ROWS, MAX_CELLS = 100_000, 20_000_000  # of a larger log, evenly spaced rows are read
+STATE_FEATURES, ACTION_FEATURES, HIDDEN_FEATURES = 32, 8, 48
+RIDGES = 10.0 ** np.arange(-4, 4)  # relative to the largest eigenvalue
+MIN_EFFECTIVE_SHARE = 0.1  # of the steps; fewer are too few to learn a policy from
+
+
+class Skill(NamedTuple):
+    returns: np.ndarray  # of each episode, as predicted without it
+    share: float  # of the returns' variance that this explains
+
+
+_known: weakref.WeakKeyDictionary[Dataset, Skill] = weakref.WeakKeyDictionary()
+
+
+def skill(data: Dataset) -> Skill:
+    if data not in _known:
+        _known[data] = _leave_one_out(_styles(data), data.returns, data.episode_lengths / data.episode_lengths.mean())
+    return _known[data]
+
+
+def return_weights(data: Dataset, strength: float) -> np.ndarray:
+    """For each step. The best episode has exp(strength) times the weight of the worst, if skill is all that differs."""
+    assert data.rewards is not None
+    returns, lengths = skill(data).returns, data.episode_lengths
+    # Returns that are all much alike must not be stretched apart.
+    span = max(np.ptp(data.returns), data.rewards.std(dtype=np.float64) * lengths.mean()) or 1.0
+    while True:
+        weights = np.exp(strength * (returns - returns.max()) / span)
+        if (lengths @ weights) ** 2 >= MIN_EFFECTIVE_SHARE * len(data) * (lengths @ weights**2):
+            return weights.astype(np.float32).repeat(lengths)
+        strength *= 0.9
+
+
+def _styles(data: Dataset) -> np.ndarray:
+    """For each episode, the mean of (a - E[a|s]) ⊗ s."""
+    rng, cells = np.random.default_rng(0), sum(part[0].size for part in data.store.parts.values())
+    rows = np.linspace(0, len(data) - 1, min(len(data), MAX_ROWS, MAX_CELLS // cells + 1)).astype(int)
+    features = functools.partial(_features, rng=rng)
+    parts = [features(part[rows], STATE_FEATURES, name in data.categories) for name, part in data.store.parts.items()]
+    states = np.c_[np.ones(len(rows), np.float32), features(np.hstack(parts), STATE_FEATURES, False)]
+    actions = features(data.actions[rows], ACTION_FEATURES, isinstance(data.action_space, DiscreteActions))
+
+    basis = np.c_[states, (states @ rng.standard_normal((states.shape[1], HIDDEN_FEATURES), np.float32)).clip(0)]
+    gram = basis.T @ basis + 1e-3 * len(rows) * np.eye(basis.shape[1])
+    departures = actions - basis @ np.linalg.solve(gram, basis.T @ actions).astype(np.float32)
+
+    episodes = np.searchsorted(data.episode_starts, rows, "right") - 1
+    seen, starts, counts = np.unique(episodes, return_index=True, return_counts=True)
+    styles = np.zeros((data.episodes, states.shape[1] * actions.shape[1]), np.float32)
+    styles[seen] = np.hstack([np.add.reduceat(states * each[:, None], starts) for each in departures.T])
+    styles[seen] /= counts[:, None]
+    return styles
+
+
+def _features(values: np.ndarray, most: int, categorical: bool, rng: np.random.Generator) -> np.ndarray:
+    """Standardised columns, or a random projection of them if they are more than `most`."""
+    values = values.reshape(len(values), -1)
+    if categorical:
+        distinct, codes = np.unique(values, axis=0, return_inverse=True)
+        values = np.linalg.qr(rng.standard_normal((len(distinct), most)))[0][codes.ravel()]
+    mean, std, _ = scalers.moments(values)
+    values = (values.astype(np.float32) - mean) / std
+    if (width := values.shape[1]) > most:
+        values = values @ (rng.standard_normal((width, most), np.float32) / np.float32(width**0.5))
+    return values
+
+
+def _leave_one_out(features: np.ndarray, returns: np.ndarray, weights: np.ndarray) -> Skill:
+    """Weighted ridge regression, with the penalty under which it best predicts each row from the others."""
+    mean, roots = np.average(returns, weights=weights), np.sqrt(weights)
+    features = (features - np.average(features, 0, weights)) * roots[:, None]
+    eigenvalues, eigenvectors = np.linalg.eigh(features.T @ features)
+    if eigenvalues[-1] <= 0 or np.ptp(returns) == 0:
+        return Skill(np.full(len(returns), mean), 0.0)
+    components, targets = features @ eigenvectors, (returns - mean) * roots
+    shrinkage = 1 / (eigenvalues[:, None] + RIDGES * eigenvalues[-1])
+    fitted = components @ (shrinkage * (targets @ components)[:, None])
+    leverages = np.square(components) @ shrinkage + (weights / weights.sum())[:, None]
+    errors = (targets[:, None] - fitted) / (1 - leverages)
+    best = errors[:, np.square(errors).sum(0).argmin()]
+    predicted = (returns - best / roots).clip(returns.min(), returns.max())
+    return Skill(predicted, float(max(0, 1 - (best @ best) / (targets @ targets))))
