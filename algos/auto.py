@@ -12,10 +12,18 @@ SMALL_LOG = 15_000  # rows
 SMALL_IMAGE = 1024  # pixels times channels
 MIN_SKILL = 0.3  # of the returns' variance
 RETURN_WEIGHT = 20.0
+UNKNOWN_HORIZON = 100
+# The schedules begin again, and at their first size the steps would undo what was learned.
+FINETUNE = {"actor_learning_rate": 3e-4, "critic_learning_rate": 3e-4}
+
+
+def in_order(data: Dataset) -> bool:
+    """Whether most rows that do not terminate are followed by their next step."""
+    return bool(2 * (data.store.continues & ~data.terminals).sum() >= (~data.terminals).sum())
 
 
 def horizon(data: Dataset) -> int:
-    return int(data.episode_lengths.max())
+    return int(data.episode_lengths.max()) if in_order(data) else UNKNOWN_HORIZON
 
 
 def choose(data: Dataset, most_steps: int, most_n_step: int) -> Choice:
@@ -24,12 +32,14 @@ def choose(data: Dataset, most_steps: int, most_n_step: int) -> Choice:
     settings: dict[str, Any] = {
         # A task may last longer than any logged episode did, so short ones do not lower the discount.
         "discount": round(min(max(1 - 3 / longest, 0.99), 0.997), 4),
-        "n_step": min(math.ceil(math.sqrt(longest) / 2), most_n_step),
+        "n_step": min(math.ceil(math.sqrt(longest) / 2), most_n_step) if in_order(data) else 1,
         # Few rows are soon memorised. Over a long horizon the backups compound the decay's bias.
         "critic_weight_decay": round(min(100 / math.sqrt(rows) / longest**0.25, 2.0), 3),
     }
     reasons = [f"{steps:,} updates and a weight decay of {settings['critic_weight_decay']} for {rows:,} rows"]
-    if longest > 1:
+    if not in_order(data):
+        reasons.append("1-step targets, since the rows are not in the order of their episodes")
+    elif longest > 1:
         share = skill(data).share
         settings["return_weight"] = RETURN_WEIGHT if share >= MIN_SKILL else 0.0
         reasons += [

@@ -108,7 +108,12 @@ class Algorithm:
         """The algorithm's `sampling`, under those shared settings that the sampler serves."""
         sampling = self.sampling(config)
         # Windows are summed by the algorithm itself, and a model's or a learned reward is for one step.
-        if sampling.length is None and sampling.needs_rewards and self.refresh is None and isinstance(config, ValueConfig):
+        if (
+            sampling.length is None
+            and sampling.needs_rewards
+            and self.refresh is None
+            and isinstance(config, ValueConfig)
+        ):
             sampling = dataclasses.replace(sampling, n_step=max(sampling.n_step, config.n_step))
         if isinstance(config, NetworkConfig) and sampling.uses(LOG):
             sampling = dataclasses.replace(sampling, return_weight=config.return_weight or sampling.return_weight)

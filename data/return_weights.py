@@ -18,7 +18,8 @@ from offrl.data.dataset import Dataset
 MAX_ROWS, MAX_CELLS = 100_000, 20_000_000  # of a larger log, evenly spaced rows are read
 STATE_FEATURES, ACTION_FEATURES, HIDDEN_FEATURES = 32, 8, 48
 RIDGES = 10.0 ** np.arange(-4, 4)  # relative to the largest eigenvalue
-MIN_EFFECTIVE_SHARE = 0.1  # of the steps; fewer are too few to learn a policy from
+MIN_EFFECTIVE_ROWS = 4000  # fewer are too few to learn a policy from
+FLOOR = 0.005  # of the mean weight, so that states which only poor episodes reach are still met
 
 
 class Skill(NamedTuple):
@@ -43,19 +44,21 @@ def return_weights(data: Dataset, strength: float) -> np.ndarray:
     span = max(np.ptp(data.returns), data.rewards.std(dtype=np.float64) * lengths.mean()) or 1.0
     while True:
         weights = np.exp(strength * (returns - returns.max()) / span)
-        if (lengths @ weights) ** 2 >= MIN_EFFECTIVE_SHARE * len(data) * (lengths @ weights**2):
-            return weights.astype(np.float32).repeat(lengths)
+        if (lengths @ weights) ** 2 >= min(MIN_EFFECTIVE_ROWS, len(data) / 2) * (lengths @ weights**2):
+            return (weights + FLOOR * np.average(weights, weights=lengths)).astype(np.float32).repeat(lengths)
         strength *= 0.9
 
 
 def _styles(data: Dataset) -> np.ndarray:
     """For each episode, the mean of (a - E[a|s]) ⊗ s."""
-    rng, cells = np.random.default_rng(0), sum(part[0].size for part in data.store.parts.values())
+    rng, space = np.random.default_rng(0), data.action_space
+    cells = sum(part[0].size for part in data.store.parts.values()) + STATE_FEATURES * len(data.categories)
     rows = np.linspace(0, len(data) - 1, min(len(data), MAX_ROWS, MAX_CELLS // cells + 1)).astype(int)
     features = functools.partial(_features, rng=rng)
     parts = [features(part[rows], STATE_FEATURES, name in data.categories) for name, part in data.store.parts.items()]
     states = np.c_[np.ones(len(rows), np.float32), features(np.hstack(parts), STATE_FEATURES, False)]
-    actions = features(data.actions[rows], ACTION_FEATURES, isinstance(data.action_space, DiscreteActions))
+    taken = space.indices(data.actions[rows]) if isinstance(space, DiscreteActions) else data.actions[rows]
+    actions = features(taken, ACTION_FEATURES, isinstance(space, DiscreteActions))
 
     basis = np.c_[states, (states @ rng.standard_normal((states.shape[1], HIDDEN_FEATURES), np.float32)).clip(0)]
     gram = basis.T @ basis + 1e-3 * len(rows) * np.eye(basis.shape[1])
@@ -95,5 +98,7 @@ def _leave_one_out(features: np.ndarray, returns: np.ndarray, weights: np.ndarra
     leverages = np.square(components) @ shrinkage + (weights / weights.sum())[:, None]
     errors = (targets[:, None] - fitted) / (1 - leverages)
     best = errors[:, np.square(errors).sum(0).argmin()]
-    predicted = (returns - best / roots).clip(returns.min(), returns.max())
+    # A very short episode shows little of how it was played, and its prediction can be wild.
+    margin = 2 * np.sqrt(np.square(best).mean())
+    predicted = (returns - (best / roots).clip(-margin, margin)).clip(returns.min(), returns.max())
     return Skill(predicted, float(max(0, 1 - (best @ best) / (targets @ targets))))

@@ -65,6 +65,6 @@ def dataset_of(steps: Iterable[tuple[Any, ...]], env: gymnasium.Env, name: str) 
 
 def dataset_in(env: gymnasium.Env, *arrays: Any, **more: Any) -> Dataset:
     """`Dataset.from_arrays`, with all that the environment's spaces settle."""
-    categories = observation_categories(env.observation_space)
-    data = Dataset.from_arrays(*arrays, **more, observation_categories=categories, **action_options(env.action_space))
+    more |= {"observation_categories": observation_categories(env.observation_space)} | action_options(env.action_space)
+    data = Dataset.from_arrays(*arrays, **more)
     return with_environment_bounds(data, env.action_space)

@@ -57,10 +57,15 @@ def get_config() -> ConfigDict:
 def checkpoints(task: str, steps: int, seed: int) -> dict[int, offrl.Policy]:
     """The exploring policy, by its number of updates."""
     (algo, _, settings), kept = RECIPES[task], {}
-    job = training.plan(algo, None, None, config=settings, steps=steps, seeds=1, seed=seed, preset=None, env=TASKS[task].env)
+    job = training.plan(
+        algo, None, None, config=settings, steps=steps, seeds=1, seed=seed, preset=None, env=TASKS[task].env
+    )
     if algo == "sac":
         job = dataclasses.replace(job, sampling=dataclasses.replace(job.sampling, collection=SAC_COLLECTION))
-    with contextlib.closing(Population(job, None)) as learner, contextlib.closing(Progress(task, 0, steps, True)) as bar:
+    with (
+        contextlib.closing(Population(job, None)) as learner,
+        contextlib.closing(Progress(task, 0, steps, True)) as bar,
+    ):
         while learner.step < steps:
             learner.advance(job.sampling.round_updates)
             bar.move_to(learner.step)

@@ -19,7 +19,9 @@ from offrl.envs.pool import EnvSource, make_env
 
 
 def check_fit(env: gymnasium.Env, fields: tuple[Field, ...], actions: ActionSpace, schema: Schema | None) -> None:
-    if problem := _observation_problem(env.observation_space, fields, schema) or _action_problem(env.action_space, actions):
+    if problem := _observation_problem(env.observation_space, fields, schema) or _action_problem(
+        env.action_space, actions
+    ):
         name = env.spec.id if env.spec else type(env.unwrapped).__name__
         raise OffrlError(f"The environment {name} does not fit: {problem}; use the one that the log came from.")
 

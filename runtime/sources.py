@@ -86,7 +86,11 @@ def check_data(name: str, sampling: Sampling, data: Dataset, frame_stack: int) -
         raise OffrlError(f"{name} needs rewards, and {data.name} has none; add them, or clone the log with bc.")
     if sampling.return_weight and data.rewards is None:
         raise OffrlError(f"return_weight ranks episodes by return, and {data.name} has no rewards; leave it at 0.")
-    in_order = sampling.unit in ("sarsa", "episodes") or frame_stack > 1 or sampling.before + (sampling.length or sampling.n_step) > 1
+    in_order = (
+        sampling.unit in ("sarsa", "episodes")
+        or frame_stack > 1
+        or sampling.before + (sampling.length or sampling.n_step) > 1
+    )
     if in_order and (breaks := (~data.store.continues & ~data.ends).sum()) > (~data.ends).sum() / 2:
         raise OffrlError(
             f"{name} needs steps in order, but {breaks:,} of {len(data):,} rows are not followed by their next "

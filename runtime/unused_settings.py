@@ -40,9 +40,7 @@ def _matters(program: Program, field: dataclasses.Field[Any], replaced: Any, par
     # "auto", or a None that stands for a derived number, may come to just what the user gave.
     values = choices if isinstance(choices, tuple) else [2 * own + 1 if replaced is None else replaced]
     configs = [dataclasses.replace(program.config, **{field.name: value}) for value in values]
-    if "update" in parts and any(
-        algorithm.batches(config) != algorithm.batches(program.config) for config in configs
-    ):
+    if "update" in parts and any(algorithm.batches(config) != algorithm.batches(program.config) for config in configs):
         return True
     others = [dataclasses.replace(program, config=config) for config in configs if config != program.config]
     for part in parts:

@@ -17,7 +17,8 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(autouse=True)
-def private_minari_root(tmp_path_factory, monkeypatch):
+def private_folders(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path_factory.getbasetemp() / "minari"))
 
 

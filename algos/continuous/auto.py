@@ -1,13 +1,13 @@
 """Chooses its settings from the log, and clones it with a shift up the critics' slope (after Fujimoto and Gu, 2021).
 
-`td3` with LayerNorm critics and n-step targets. With g = ∇_a mean_i Q_i(s,π(s)), the actor regresses on shifted actions:
+`td3` with LayerNorm critics and n-step targets. With g = ∇_a Σ_i Q_i(s,π(s)), the actor regresses on shifted actions:
 
     L(π) = E[(π(s) - a - δ g / rms(g))²]
     δ = max(min(σ / 2, shift), relative_shift σ, 2σ³),    σ = rms(π(s) - a)
 
 Only the slope's direction counts, so the rewards' units do not. σ is how widely the log scatters around the policy: a
 narrow log is cloned, and past σ = 0.44, where nearly every action was tried, the last term outgrows the cloning.
-Every other row of a batch is drawn by `return_weight`, and the actor learns mostly from those.
+Every other row of a batch is drawn by `return_weight`, and the actor learns from those alone.
 """
 
 import jax
@@ -36,8 +36,11 @@ class Config(td3.Config):
     actor_decay: bool = redefault(td3.Config, "actor_decay", True)
     critic_decay: bool = redefault(td3.Config, "critic_decay", True)
     actor_period: int = redefault(td3.Config, "actor_period", 1)
-    target_rate: float = redefault(td3.Config, "target_rate", 0.01)
+    target_rate: float = redefault(td3.Config, "target_rate", 0.025)
     reward_scale: float = redefault(td3.Config, "reward_scale", 0.2)
+
+
+PRESETS = {"finetune": auto.FINETUNE}
 
 
 def choose(data: Dataset) -> Choice:
@@ -71,11 +74,10 @@ def actor_loss(actor: nets.Network, critics: nets.Network, batch: Batch, config:
 
 @jax.jit
 def update(state: td3.State, batch: Batch, key: Array, config: Config) -> tuple[td3.State, Metrics]:
-    # A few unweighted rows teach it the states that only poor episodes reach.
-    cloned = jax.tree.map(lambda column: jnp.concatenate([column[::2], column[1::32]]), batch)
+    weighted = jax.tree.map(lambda column: column[::2], batch)
     return td3.step(
         state,
-        lambda actor, critics: actor_loss(actor, critics, cloned, config),
+        lambda actor, critics: actor_loss(actor, critics, weighted, config),
         lambda critics: td3.critic_loss(critics, state, batch, key, config),
         config,
     )

@@ -41,6 +41,9 @@ class Config(actor_critic.Config):
     reward_scale: float = redefault(actor_critic.Config, "reward_scale", 0.2)
 
 
+PRESETS = {"finetune": auto.FINETUNE}
+
+
 class State(actor_critic.State):
     error: Array
 

@@ -8,8 +8,7 @@ import offrl
 from offrl.commands import shared
 
 DATASET = "demo/pendulum"
-STEPS = 15_000
-SETTINGS = {"hidden_sizes": (128, 128)}
+CLONING: dict[str, Any] = {"steps": 3000, "config": {"hidden_sizes": (128, 128)}}
 
 
 def define(options: flags.FlagValues) -> None:
@@ -20,8 +19,8 @@ def run(options: flags.FlagValues, rest: list[str]) -> dict[str, float]:
     data = offrl.load(DATASET)
     print(f"Logged {data.episodes} episodes of a careless controller on {data.env}.")
     returns = {"log": float(data.returns.mean())}
-    for algo in ("bc", "iql"):
-        run = offrl.train(algo, data, STEPS, seed=options.seed, config=SETTINGS, episodes=100, eval_every=STEPS)
+    for algo, own in {"bc": CLONING, "auto": {}}.items():
+        run = offrl.train(algo, data, seed=options.seed, episodes=100, **own)
         if run.interrupted:
             raise KeyboardInterrupt
         returns[algo] = run.scores[0].mean
@@ -29,6 +28,6 @@ def run(options: flags.FlagValues, rest: list[str]) -> dict[str, float]:
 
 
 def describe(returns: dict[str, Any]) -> str:
-    labels = {"log": "the logged controller", "bc": "its clone (bc)", "iql": "offline RL on its log (iql)"}
+    labels = {"log": "the logged controller", "bc": "its clone (bc)", "auto": "offline RL on its log (auto)"}
     rows = [(f"  {label}", f"{returns[key]:8.1f}") for key, label in labels.items()]
     return f"Mean return, higher is better:\n{shared.table(rows)}"

@@ -40,17 +40,19 @@ TASKS = {
     "walker2d": Task("Walker2d-v5", "walker2d/expert", (1.634, 3947)),
     "halfcheetah": Task("HalfCheetah-v5", "halfcheetah/expert", (-292.1, 8529)),
     "pendulum": Task("Pendulum-v1", functools.partial(swing_up, strength=1, noise=0), (-1213, -166.6), 100),
-    "noisy_pendulum": Task(task_id("NoisyPendulum"), functools.partial(swing_up, strength=1, noise=0), (0, 1), 200),
+    "noisy_pendulum": Task(
+        task_id("NoisyPendulum"), functools.partial(swing_up, strength=1, noise=0), (-1218, -226.9), 200
+    ),
     "maze": Task(task_id("PointMaze"), mazes.steer, (0, 1), 100),
     "stake": Task(task_id("Stake"), luck.bet_on_tips, (4.326, 5.75), 5000),
     "dosing": Task(task_id("Dosing"), one_step.best_dose, (2.465, 10), 10_000),
     "cartpole": Task("CartPole-v1", balance, (22.13, 500)),
-    "noisy_acrobot": Task(task_id("NoisyAcrobot"), luck.swing, (0, 1), 100),
-    "grid": Task(task_id("GridMaze"), mazes.walk, (0, 1), 100),
+    "noisy_acrobot": Task(task_id("NoisyAcrobot"), luck.swing, (-497.2, -111.4), 100),
+    "grid": Task(task_id("GridMaze"), mazes.walk, (0.01675, 1), 100),
     "gamble": Task(task_id("Gamble"), luck.bet_on_tips, (4.322, 5.75), 5000),
     "breakout": Task("pgx/minatar-breakout", "breakout/expert", (0.378, 5.124), 100),
     "bandit": Task(task_id("Bandit"), one_step.best_arm, (0.3274, 0.5481), 20_000),
-    "offers": Task(task_id("Offers"), one_step.best_offer, (0, 1), 20_000),
+    "offers": Task(task_id("Offers"), one_step.best_offer, (2.055, 3.306), 20_000),
 }
 
 

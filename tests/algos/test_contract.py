@@ -22,7 +22,7 @@ from tests.helpers import LABELS, SMALL, Patience, assert_same, failing, patienc
 
 ROUND = 8
 # Compiling takes most of the time, so the quick suite has only some learners.
-IN_EVERY_RUN = {"bc", "cql", "iql", "online_dqn", "pcl", "td3_bc"}
+IN_EVERY_RUN = {"auto", "bc", "cql", "iql", "online_dqn", "pcl", "td3_bc"}
 # Values that suit so small a task, for the settings that an algorithm has.
 QUICK = SMALL | {"target_rate": 0.05, "target_period": 20, "heads": 8, "quantiles": 8, "epsilon_steps": 400}
 QUICK |= {"width": 16, "context": 2}
@@ -149,7 +149,7 @@ def test_update_is_pure_and_a_block_equals_single_steps(case):
     job = make_job(case.name, case.data, steps=ROUND, seeds=1, seed=0, settings=case.settings, **options)
     algorithm, config = case.algorithm, job.blueprint.config
     shared = Feed(job, Layout.of(1), None).at(0)
-    draw = jax.jit(lambda key: sample({LOG: shared.log}, job.sampling, config.batch_size, key))
+    draw = jax.jit(lambda key: sample({LOG: shared.log}, job.sampling, config.batch_size, key, config))
     state = jax.jit(lambda key: algorithm.init(key, job.blueprint.spec, config))(rounds.key_for(0, rounds.INIT_STREAM))
     if algorithm.refresh is not None:
         state = rounds.refresh_member(algorithm, shared, 0, state, {}, config, 0)[0]
