@@ -5,6 +5,7 @@ from typing import Any
 
 from offrl.algos.interface import Choice
 from offrl.data import Dataset
+from offrl.data.coverage import in_order
 from offrl.data.fields import describe_fields
 from offrl.data.return_weights import skill
 
@@ -17,16 +18,11 @@ UNKNOWN_HORIZON = 100
 FINETUNE = {"actor_learning_rate": 3e-4, "critic_learning_rate": 3e-4}
 
 
-def in_order(data: Dataset) -> bool:
-    """Whether most rows that do not terminate are followed by their next step."""
-    return bool(2 * (data.store.continues & ~data.terminals).sum() >= (~data.terminals).sum())
-
-
 def horizon(data: Dataset) -> int:
     return int(data.episode_lengths.max()) if in_order(data) else UNKNOWN_HORIZON
 
 
-def choose(data: Dataset, most_steps: int, most_n_step: int) -> Choice:
+def choose_settings(data: Dataset, most_steps: int, most_n_step: int) -> Choice:
     rows, longest = len(data), horizon(data)
     steps = most_steps // (1 + (rows < SMALL_LOG)) // (1 + (longest == 1))
     settings: dict[str, Any] = {
@@ -52,4 +48,4 @@ def choose(data: Dataset, most_steps: int, most_n_step: int) -> Choice:
         # On a CPU a convolution costs ten times what the rest of an update does.
         settings |= {"encoder": "flat"} if pixels <= SMALL_IMAGE else {"batch_size": 32}
         reasons.append(f"{'no convolutions' if pixels <= SMALL_IMAGE else 'small batches'} for {pixels:,} pixels")
-    return Choice(settings, steps, "; ".join(reasons))
+    return Choice(settings, "; ".join(reasons), steps)

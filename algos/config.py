@@ -53,7 +53,9 @@ class ValueConfig(NetworkConfig):
 
     discount: float = traced(0.99, "weight of the next step's value", "[0, 1]")
     n_step: int = static(1, "logged rewards summed before the backup; over 1 leans towards the logged policy")
-    reward_scaling: str = static("rms", "to a root mean square of 1, or returns that span 1000", REWARD_SCALINGS)
+    reward_scaling: str = static(
+        "standard", "'rms' is size 1, and 'standard' also centres where it may", REWARD_SCALINGS
+    )
     reward_scale: float = static(1.0, "multiplies rewards after `reward_scaling`")
     reward_shift: float = static(0.0, "is added to rewards last", ANY)
 

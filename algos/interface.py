@@ -33,11 +33,12 @@ class Prepared(NamedTuple):
 
 
 class Choice(NamedTuple):
-    """What the `choose` hook reads from the log. The user's own settings and steps win over it."""
+    """What the `choose_settings` hook reads from the log. The user's own settings and steps win over it."""
 
     settings: dict[str, Any]
-    steps: int
-    reason: str  # is shown to the user
+    reason: str = ""  # is shown to the user
+    steps: int | None = None
+    warning: str = ""  # that the log does not suit the algorithm
 
 
 def _transitions(config: Any) -> Sampling:
@@ -78,7 +79,7 @@ class Algorithm:
     reward_params: Callable[[Any], Any] | None = None
     reward: Callable[..., Array] | None = None
     cautions: Callable[[Spec, Any], list[str]] = _no_cautions
-    choose: Callable[[Any], Choice] | None = None
+    choose_settings: Callable[[Any], Choice] | None = None
     builtin: bool = False
     module: Any = dataclasses.field(default=None, compare=False)
     overrides: Mapping[str, Any] = dataclasses.field(default_factory=dict, compare=False)
@@ -141,7 +142,7 @@ FUNCTIONS = (
     "prepare",
     "refresh",
     "cautions",
-    "choose",
+    "choose_settings",
     "reward_params",
     "reward",
 )

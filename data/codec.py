@@ -35,10 +35,11 @@ class Codec(struct.PyTreeNode):
     frame_stack: int = struct.field(pytree_node=False)
     offsets: dict[str, Any]  # the learner sees (observation - offset) / scale
     scales: dict[str, Any]
-    reward_factor: Any  # and reward * factor + shift
+    reward_factor: Any  # and (reward - centre) * factor + shift
     reward_shift: Any
     schema: Schema | None = struct.field(pytree_node=False, default=None)
     masked: bool = struct.field(pytree_node=False, default=False)  # whether the log forbade any action
+    reward_centres: Any = None  # of a step that goes on, and of one that terminates
 
     @classmethod
     def fit(
@@ -51,6 +52,7 @@ class Codec(struct.PyTreeNode):
         reward_scaling: str = "none",
         reward_scale: float = 1.0,
         reward_shift: float = 0.0,
+        discount: float = 1.0,
     ) -> tuple[Codec, list[str]]:
         """The codec of a training log, and notes on what it had to decide."""
         fields = describe_fields(data)
@@ -71,12 +73,15 @@ class Codec(struct.PyTreeNode):
             ):
                 offset, scale, _ = scalers.moments(values)
             offsets[field.name], scales[field.name] = offset, scale
-        factor, note = 1.0, None
+        factor, note, centres = 1.0, None, None
         if data.rewards is not None:
-            factor, note = scalers.reward_factor(reward_scaling, data.rewards, data.returns)
+            if reward_scaling == "standard":
+                centres = scalers.reward_centres(data.rewards, data.terminals, discount)
+            centre = 0.0 if centres is None else centres[0]
+            factor, note = scalers.reward_factor(reward_scaling, data.rewards, data.returns, centre)
         rewards = np.float32(factor * reward_scale), np.float32(reward_shift)
         masked = data.store.masks is not None and not data.store.masks.all()
-        codec = cls(fields, data.action_space, frame_stack, offsets, scales, *rewards, data.schema, masked)
+        codec = cls(fields, data.action_space, frame_stack, offsets, scales, *rewards, data.schema, masked, centres)
         return codec, [note] if note else []
 
     def spec(self, data: Dataset) -> Spec:
@@ -89,7 +94,7 @@ class Codec(struct.PyTreeNode):
         if data.rewards is None:
             return spec
         rewards = self.encode_rewards(np.array([data.rewards.min(), data.rewards.max()]))
-        returns = data.returns * self.reward_factor + data.episode_lengths * self.reward_shift
+        returns = data.returns * self.reward_factor + data.episode_lengths * self.encode_rewards(0)
         return dataclasses.replace(
             spec,
             reward_range=(float(rewards.min()), float(rewards.max())),
@@ -198,8 +203,16 @@ class Codec(struct.PyTreeNode):
             return log_density
         return log_density - jnp.where(jnp.abs(actions) < 1, np.log(_half_range(self.actions)), 0).sum(-1)
 
-    def encode_rewards(self, rewards: Any) -> Any:
+    def encode_rewards(self, rewards: Any, terminals: Any = False) -> Any:
+        if self.reward_centres is not None:
+            usual, last = self.reward_centres
+            rewards = rewards - usual - terminals * (last - usual)
         return rewards * self.reward_factor + self.reward_shift
+
+    def decode_values(self, values: Any, discount: Any) -> Any:
+        """Discounted sums of encoded rewards, in the log's units. Any `reward_shift` stays in them."""
+        usual, last = (0, 0) if self.reward_centres is None else self.reward_centres
+        return values / self.reward_factor + usual / (1 - discount * (usual != last))
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -215,13 +228,14 @@ class Codec(struct.PyTreeNode):
     def from_json(cls, saved: Mapping[str, Any]) -> Codec:
         actions = with_tuples(saved["actions"])
         space = {"continuous": ContinuousActions, "discrete": DiscreteActions}[actions.pop("kind")](**actions)
-        fitted = jax.tree.map(np.float32, {name: saved[name] for name in _FITTED}, is_leaf=lambda x: type(x) is list)
+        stored = {name: saved.get(name) for name in _FITTED}
+        fitted = jax.tree.map(np.float32, stored, is_leaf=lambda x: type(x) is list)
         fields = tuple(Field(**with_tuples(field)) for field in saved["fields"])
         schema = Schema.from_json(saved["schema"]) if saved.get("schema") else None
         return cls(fields, space, saved["frame_stack"], **fitted, schema=schema, masked=saved.get("masked", False))
 
 
-_FITTED = ("offsets", "scales", "reward_factor", "reward_shift")
+_FITTED = ("offsets", "scales", "reward_factor", "reward_shift", "reward_centres")
 
 
 def _half_range(space: ContinuousActions) -> np.ndarray:

@@ -5,18 +5,16 @@ episode is weighted by the return that the other episodes predict for its way of
 of (a - E[a|s]) ⊗ s. An action's departure from the usual one does not depend on luck, and so neither does the weight.
 """
 
-import functools
 import weakref
 from typing import NamedTuple
 
 import numpy as np
 
-from offrl.data import scalers
+from offrl.data import coverage
 from offrl.data.actions import DiscreteActions
 from offrl.data.dataset import Dataset
 
-MAX_ROWS, MAX_CELLS = 100_000, 20_000_000  # of a larger log, evenly spaced rows are read
-STATE_FEATURES, ACTION_FEATURES, HIDDEN_FEATURES = 32, 8, 48
+ACTION_FEATURES = 8
 RIDGES = 10.0 ** np.arange(-4, 4)  # relative to the largest eigenvalue
 MIN_EFFECTIVE_ROWS = 4000  # fewer are too few to learn a policy from
 FLOOR = 0.005  # of the mean weight, so that states which only poor episodes reach are still met
@@ -52,17 +50,11 @@ def return_weights(data: Dataset, strength: float) -> np.ndarray:
 def _styles(data: Dataset) -> np.ndarray:
     """For each episode, the mean of (a - E[a|s]) ⊗ s."""
     rng, space = np.random.default_rng(0), data.action_space
-    cells = sum(part[0].size for part in data.store.parts.values()) + STATE_FEATURES * len(data.categories)
-    rows = np.linspace(0, len(data) - 1, min(len(data), MAX_ROWS, MAX_CELLS // cells + 1)).astype(int)
-    features = functools.partial(_features, rng=rng)
-    parts = [features(part[rows], STATE_FEATURES, name in data.categories) for name, part in data.store.parts.items()]
-    states = np.c_[np.ones(len(rows), np.float32), features(np.hstack(parts), STATE_FEATURES, False)]
+    regression = coverage.Regression.on(data, rng)
+    rows, states = regression.rows, regression.states
     taken = space.indices(data.actions[rows]) if isinstance(space, DiscreteActions) else data.actions[rows]
-    actions = features(taken, ACTION_FEATURES, isinstance(space, DiscreteActions))
-
-    basis = np.c_[states, (states @ rng.standard_normal((states.shape[1], HIDDEN_FEATURES), np.float32)).clip(0)]
-    gram = basis.T @ basis + 1e-3 * len(rows) * np.eye(basis.shape[1])
-    departures = actions - basis @ np.linalg.solve(gram, basis.T @ actions).astype(np.float32)
+    actions = coverage.features(taken, ACTION_FEATURES, isinstance(space, DiscreteActions), rng)
+    departures = actions - regression.fitted(actions)
 
     episodes = np.searchsorted(data.episode_starts, rows, "right") - 1
     seen, starts, counts = np.unique(episodes, return_index=True, return_counts=True)
@@ -70,19 +62,6 @@ def _styles(data: Dataset) -> np.ndarray:
     styles[seen] = np.hstack([np.add.reduceat(states * each[:, None], starts) for each in departures.T])
     styles[seen] /= counts[:, None]
     return styles
-
-
-def _features(values: np.ndarray, most: int, categorical: bool, rng: np.random.Generator) -> np.ndarray:
-    """Standardised columns, or a random projection of them if they are more than `most`."""
-    values = values.reshape(len(values), -1)
-    if categorical:
-        distinct, codes = np.unique(values, axis=0, return_inverse=True)
-        values = np.linalg.qr(rng.standard_normal((len(distinct), most)))[0][codes.ravel()]
-    mean, std, _ = scalers.moments(values)
-    values = (values.astype(np.float32) - mean) / std
-    if (width := values.shape[1]) > most:
-        values = values @ (rng.standard_normal((width, most), np.float32) / np.float32(width**0.5))
-    return values
 
 
 def _leave_one_out(features: np.ndarray, returns: np.ndarray, weights: np.ndarray) -> Skill:

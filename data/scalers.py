@@ -4,7 +4,7 @@ import numpy as np
 
 from offrl.data import columns
 
-REWARD_SCALINGS = ("none", "return_range", "rms")
+REWARD_SCALINGS = ("none", "return_range", "rms", "standard")
 RETURN_RANGE = 1000.0
 # Returns that differ by less than this share of their size would blow the rewards up.
 MIN_RELATIVE_RANGE = 0.1
@@ -24,12 +24,25 @@ def moments(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return mean.astype(np.float32), np.where(constant, 1, std).astype(np.float32), constant
 
 
-def reward_factor(scaling: str, rewards: np.ndarray, returns: np.ndarray) -> tuple[float, str | None]:
-    """What rewards are multiplied by, and a note if the rule could not be followed to the letter."""
+def reward_centres(rewards: np.ndarray, terminals: np.ndarray, discount: float) -> np.ndarray | None:
+    """What is taken from each reward, and what from that of a terminal step. The best policy stays the same.
+
+    Only where no episode terminates, or each at once, is a constant in the rewards mere units; elsewhere it pays for
+    lasting. Should an episode terminate later, online, it also gives up the constant of all the steps that it lacks.
+    """
+    mean = float(rewards.mean(dtype=np.float64))
+    if terminals.all():
+        return np.float32([mean, mean])
+    return None if terminals.any() or discount == 1 else np.float32([mean, mean / (1 - discount)])
+
+
+def reward_factor(scaling: str, rewards: np.ndarray, returns: np.ndarray, centre: float) -> tuple[float, str | None]:
+    """What centred rewards are multiplied by, and a note if the rule could not be followed to the letter."""
     if scaling == "none" or not rewards.any():
         return 1.0, None
-    if scaling == "rms":
-        return float(np.mean(np.square(rewards, dtype=np.float64)) ** -0.5), None
+    if scaling in ("rms", "standard"):
+        centred = rewards - centre if np.ptp(rewards) else rewards
+        return float(np.mean(np.square(centred, dtype=np.float64)) ** -0.5), None
     floor = MIN_RELATIVE_RANGE * max(np.abs(returns).max(), float(np.abs(rewards).max()))
     if np.ptp(returns) >= floor:
         return float(RETURN_RANGE / np.ptp(returns)), None

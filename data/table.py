@@ -105,14 +105,13 @@ class Table(struct.PyTreeNode):
         successors = self.successors[rows]
         observations, next_observations = self._observe(rows, successors)
         actions, next_actions = self.actions[rows], self.actions[self.neighbours(rows, 1)[0]]
-        rewards = self.rewards[rows]
+        rewards, terminals = self.rewards[rows], self.terminals[rows].astype(jnp.float32)
         if self.codec is not None:
             actions, next_actions = self.codec.encode_actions(actions), self.codec.encode_actions(next_actions)
-            rewards = self.codec.encode_rewards(rewards)
+            rewards = self.codec.encode_rewards(rewards, terminals)
         masks = next_masks = None
         if self.masks is not None:
             masks, next_masks = self.masks[rows], self.masks[successors]
-        terminals = self.terminals[rows].astype(jnp.float32)
         extras = {name: column[rows] for name, column in self.extras.items()}
         return Batch(
             observations, actions, rewards, next_observations, terminals, next_actions, masks, next_masks, None, extras

@@ -19,7 +19,7 @@ from ml_collections import ConfigDict
 import offrl
 from offrl.envs.demo import controller_log, swing_up
 from offrl.experiments import figures
-from offrl.experiments.launch import Rows, launch, save, scored, shrunk, train
+from offrl.experiments.launch import Rows, launch, save, scored, sizes, train
 
 
 def get_config() -> ConfigDict:
@@ -96,7 +96,7 @@ def run(config: ConfigDict, workdir: Path | None) -> Rows:
     curves = {}
 
     def fit(study: str, algo: str, log: str, **more: Any) -> offrl.Run:
-        options = {"seeds": config.seeds, "env": config.env, "episodes": config.episodes, **shrunk(config, algo)}
+        options = {"seeds": config.seeds, "env": config.env, "episodes": config.episodes, "config": sizes(config)}
         run = train(f"{algo}-{log.replace(' ', '-')}", workdir, algo, logs[log], config.steps, **options, **more)
         rows.extend(row(study, run, log, logs[log], point) for point in range(len(run.scores)))
         return run

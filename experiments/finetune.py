@@ -10,7 +10,7 @@ from ml_collections import ConfigDict
 
 import offrl
 from offrl.experiments import figures
-from offrl.experiments.launch import Rows, launch, save, scored, shrunk, train
+from offrl.experiments.launch import Rows, launch, save, scored, sizes, train
 
 
 def get_config() -> ConfigDict:
@@ -38,7 +38,7 @@ def run(config: ConfigDict, workdir: Path | None) -> Rows:
     rows, scoring = [], {"env": config.env, "episodes": config.episodes}
     for number, algo in enumerate(algos):
         offline = train(
-            f"{algo}-offline", workdir, algo, data, config.steps, seeds=config.seeds, **shrunk(config, algo), **scoring
+            f"{algo}-offline", workdir, algo, data, config.steps, seeds=config.seeds, config=sizes(config), **scoring
         )
         options = {"steps": online_steps, "new_share": config.new_share, "using": offrl.finetune}
         online = train(f"{algo}-online", workdir, offline, **options, **scoring)

@@ -8,7 +8,7 @@ from pathlib import Path
 from ml_collections import ConfigDict
 
 from offrl.experiments import figures
-from offrl.experiments.launch import Rows, launch, save, scored, shrunk, train
+from offrl.experiments.launch import Rows, launch, save, scored, sizes, train
 
 
 def get_config() -> ConfigDict:
@@ -27,12 +27,10 @@ def get_config() -> ConfigDict:
 
 def run(config: ConfigDict, workdir: Path | None) -> Rows:
     options = {"env": config.env, "episodes": config.episodes}
-    runs = {"online sac": train("sac", workdir, "sac", None, config.online_steps, **shrunk(config, "sac"), **options)}
+    runs = {"online sac": train("sac", workdir, "sac", None, config.online_steps, config=sizes(config), **options)}
     log = runs["online sac"].replays[0]
     for algo in config.algos.split(","):
-        runs[algo] = train(
-            algo, workdir, algo, log, config.steps, seeds=config.seeds, **shrunk(config, algo), **options
-        )
+        runs[algo] = train(algo, workdir, algo, log, config.steps, seeds=config.seeds, config=sizes(config), **options)
     rows = [{"run": name, "log_return": float(log.returns.mean()), **scored(run)} for name, run in runs.items()]
     if workdir is not None:
         figure, (online, offline, ends) = figures.grid(["making the log", "learning from it", "last checkpoints"])

@@ -95,11 +95,6 @@ def sizes(config: ConfigDict) -> dict[str, Any]:
     return {"hidden_sizes": (config.width, config.width)} if config.width else {}
 
 
-def shrunk(config: ConfigDict, algo: str) -> dict[str, Any]:
-    """Arguments of `train` for a launcher's `width`. Small networks and short runs need `iql`'s larger steps."""
-    return {"config": sizes(config), "preset": "short" if config.width and algo == "iql" else None}
-
-
 def scored(run: offrl.Run, point: int = 0) -> dict[str, Any]:
     """A table's columns for one point of a run's sweep."""
     score = run.scores[point]

@@ -30,9 +30,9 @@ def on_log(config: ConfigDict, source: str, env: str, workdir: Path | None) -> l
     for algo in learners_from_logs(kind):
         if config.algos != "all" and algo not in config.algos.split(","):
             continue
-        sizes = launch.shrunk(config, algo) if hasattr(registry.resolve(algo, kind).Config, "hidden_sizes") else {}
+        sizes = launch.sizes(config) if hasattr(registry.resolve(algo, kind).Config, "hidden_sizes") else {}
         options = {"seeds": config.seeds, "env": env, "episodes": config.episodes, "eval_every": config.steps}
-        run = launch.train(f"{Path(source).stem}/{algo}", workdir, algo, data, config.steps, **sizes, **options)
+        run = launch.train(f"{Path(source).stem}/{algo}", workdir, algo, data, config.steps, config=sizes, **options)
         scored = {**launch.scored(run), "low": run.scores[0].low, "high": run.scores[0].high}
         rows.append({"log": source, "algo": algo, **scored, "log_return": run.result["log_mean_return"]})
     return rows

@@ -84,8 +84,8 @@ def on_log(config: ConfigDict, name: str, workdir: Path | None) -> launch.Rows:
     for algo in config.algos.split(","):
         if not registry.is_file(algo) and data.action_space.kind not in registry.kinds(algo):
             continue
-        choose = registry.resolve(algo, data.action_space.kind).choose
-        steps = round(config.times_steps * (choose(data).steps if choose else config.steps))
+        choose = registry.resolve(algo, data.action_space.kind).choose_settings
+        steps = round(config.times_steps * ((choose and choose(data).steps) or config.steps))
         options = {"seeds": config.seeds, "config": launch.sizes(config)}
         run = launch.train(f"{name}/{Path(algo).stem}", workdir, algo, data, steps, **options)
         seeds = [round(score(name, policy, seed, config.episodes), 1) for seed, policy in enumerate(run.policies)]

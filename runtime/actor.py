@@ -192,4 +192,4 @@ def _log_probs(context: _Context) -> Array:
 def _q_values(context: _Context) -> Array:
     algorithm, params, config, codec, memory, inputs = context
     assert algorithm.q_values is not None
-    return algorithm.q_values(params, memory.carry, inputs, config) / codec.reward_factor
+    return codec.decode_values(algorithm.q_values(params, memory.carry, inputs, config), getattr(config, "discount", 1))

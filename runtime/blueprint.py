@@ -53,9 +53,9 @@ class Blueprint:
         """Whether any episodes of this log are recognised from training."""
         return any(fingerprint.found_in(data, self.codec) for fingerprint in self.trained_on)
 
-    def warn(self) -> list[str]:
-        """Issues the algorithm's cautions about these settings as warnings, and returns them."""
-        cautions = self.algorithm.cautions(self.spec, self.config)
+    def warn(self, *more: str) -> list[str]:
+        """Issues the algorithm's cautions about these settings, and any `more`, as warnings, and returns them."""
+        cautions = [*self.algorithm.cautions(self.spec, self.config), *filter(None, more)]
         for caution in cautions:
             warnings.warn(caution, OffrlWarning, stacklevel=3)
         return cautions

@@ -15,6 +15,7 @@ from offrl.runtime.rounds import RUNNING
 
 Q_MEAN, Q_CEILING, RETURN = "q_mean", "q_ceiling", "return"
 VALUES = "q_"  # metrics that start with it are shown in the log's reward units
+DIFFERENCES = ("_spread", "_gap", "_inconsistency")  # those that end so are only scaled, not moved
 
 
 @dataclasses.dataclass
@@ -44,7 +45,9 @@ class History:
             if (q_mean := values.get(Q_MEAN)) is not None:
                 self._check_values(index, step, q_mean)
             values |= {
-                name: v / self._factor for name, v in values.items() if name.startswith(VALUES) and v is not None
+                name: value / self._factor if name.endswith(DIFFERENCES) else self._decoded(index, value)
+                for name, value in values.items()
+                if name.startswith(VALUES) and value is not None
             }
             score = None if returns is None else float(returns[index].mean())
             row = {"step": step, "member": index, "seed": member.seed, **values, RETURN: score}
@@ -66,18 +69,23 @@ class History:
         return [
             {
                 **{name: value for name, value in row.items() if name not in (*LABELS, RETURN)},
-                Q_CEILING: limits[1] / self._factor if (limits := self._value_range(row["member"])) else None,
+                Q_CEILING: self._decoded(index, limits[1]) if (limits := self._value_range(index)) else None,
             }
-            for row in self.rows[-len(self.members) :]
+            for index, row in enumerate(self.rows[-len(self.members) :])
         ]
 
     @property
     def _factor(self) -> float:
         return float(self.blueprint.codec.reward_factor)
 
+    def _discount(self, index: int) -> float:
+        return float(self.members[index].settings.get("discount", getattr(self.blueprint.config, "discount", 1)))
+
+    def _decoded(self, index: int, value: float) -> float:
+        return float(self.blueprint.codec.decode_values(value, self._discount(index)))
+
     def _value_range(self, index: int) -> tuple[float, float] | None:
-        discount = self.members[index].settings.get("discount", getattr(self.blueprint.config, "discount", 1))
-        if discount >= 1 or self.reward_range is None:
+        if (discount := self._discount(index)) >= 1 or self.reward_range is None:
             return None
         return min(self.reward_range[0], 0) / (1 - discount), max(self.reward_range[1], 0) / (1 - discount)
 
@@ -85,14 +93,14 @@ class History:
         if (limits := self._value_range(index)) is None:
             return
         floor, ceiling = limits
-        seen = f"at step {step:,} its mean Q is {q_mean / self._factor:.4g}, but the logged rewards allow"
+        seen = f"at step {step:,} its mean Q is {self._decoded(index, q_mean):.4g}, but the logged rewards allow"
         # The margins are for the noise of a healthy critic and of an untrained one, and below, for its pessimism.
         if q_mean > ceiling + 0.1 * (ceiling - floor) + 1:
-            verdict = f"is overestimating: {seen} at most {ceiling / self._factor:.4g}"
+            verdict = f"is overestimating: {seen} at most {self._decoded(index, ceiling):.4g}"
             self._alarm(f"ceiling {index}", f"{self._name(index)} {verdict}. Keep the policy closer to the log.")
         elif q_mean < floor - (ceiling - floor) - 1:
-            verdict = f"is diverging downwards: {seen} no less than {floor / self._factor:.4g}. Weaken its pessimism."
-            self._alarm(f"floor {index}", f"{self._name(index)} {verdict}")
+            verdict = f"is diverging downwards: {seen} no less than {self._decoded(index, floor):.4g}"
+            self._alarm(f"floor {index}", f"{self._name(index)} {verdict}. Weaken its pessimism.")
 
     def _name(self, index: int) -> str:
         described: dict[str, Any] = {"seed": self.members[index].seed, **self.members[index].settings}

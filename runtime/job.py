@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from offrl.algos import registry
 from offrl.algos.config import changed_settings, settings_of, with_settings
+from offrl.algos.interface import Algorithm, Choice
 from offrl.data import Dataset
 from offrl.data.arguments import settings_dict, whole_number
 from offrl.data.codec import Codec
@@ -56,6 +57,7 @@ class Job:
     mdp: TabularMDP | None = None  # the environment's exact dynamics, for a solver that plans
     split_batch: bool = False
     replaced: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # by the settings that the user changed
+    warning: str = ""  # that the log does not suit the algorithm
 
     @property
     def batch_size(self) -> int:
@@ -132,21 +134,22 @@ def make_job(
             raise OffrlError("There is nothing to learn from; give a dataset, or an env for an online algorithm.")
         data = collect("random", env, PROBE_EPISODES)
     env = data.env if env is None else env
-    algorithm, chosen_steps, chosen = registry.resolve(algo, data.action_space.kind), DEFAULT_STEPS, []
-    if algorithm.choose and logged and data.rewards is not None:
-        choice = algorithm.choose(data)
-        algorithm = dataclasses.replace(algorithm, overrides={**algorithm.overrides, **choice.settings})
-        chosen_steps, chosen = choice.steps, [choice.reason]
-    steps = chosen_steps if steps is None else whole_number("steps", steps)
+    algorithm = registry.resolve(algo, data.action_space.kind)
+    stored = stored if stored and stored["algorithm"] == algorithm.name else None
+    choice = _choice(algorithm, data, stored) if logged else Choice({})
+    algorithm = dataclasses.replace(algorithm, overrides={**algorithm.overrides, **choice.settings})
+    steps = choice.steps or DEFAULT_STEPS if steps is None else whole_number("steps", steps)
     if not logged and hasattr(algorithm.Config, "observation_scaling"):
-        # Random episodes say little about the states that a trained policy visits.
-        algorithm = dataclasses.replace(algorithm, overrides={**algorithm.overrides, "observation_scaling": "none"})
+        # Random episodes say little about the states that a trained policy visits, or what it earns.
+        uncentred = {"reward_scaling": "rms"} if getattr(algorithm.Config, "reward_scaling", "") == "standard" else {}
+        overrides = {**algorithm.overrides, "observation_scaling": "none", **uncentred}
+        algorithm = dataclasses.replace(algorithm, overrides=overrides)
     defaults, config = (registry.make_config(algorithm, preset, given, steps) for given in (None, settings))
     given = settings_of(settings) if isinstance(settings, algorithm.Config) else settings_dict(settings)
     replaced = changed_settings(defaults, config)
     if isinstance(settings, algorithm.Config):  # it may be an earlier run's, with that run's length
         replaced.pop("total_steps", None)
-    if stored is not None and stored["algorithm"] == algorithm.name:
+    if stored is not None:
         config = with_settings(config, {k: v for k, v in releases.former_defaults(stored).items() if k not in given})
     if dynamics is not None:
         config = with_settings(config, dynamics.settings_for(algorithm, settings))
@@ -167,10 +170,9 @@ def make_job(
     data, mdp = (data, None) if env is None else sources.fitted_to(env, data, sampling)
 
     scaling: dict[str, Any] = {name: getattr(config, name) for name in CODEC_SETTINGS if hasattr(config, name)}
-    codec, notes = Codec.fit(data, **scaling)
+    codec, notes = Codec.fit(data, discount=getattr(config, "discount", 1), **scaling)
     notes = [*data.notes, *notes, *sources.unused_steps(algorithm.name, sampling, data)] if logged else []
-    but = " Your own settings and steps replace these." if replaced or steps != chosen_steps else ""
-    notes += [f"{algorithm.name} chose {reason}.{but}" for reason in chosen]
+    notes += _choice_notes(algorithm.name, choice, settings_of(config) | members[-1].settings, steps)
     if held_out is not None:
         notes += clipping_notes(held_out := as_seen_by(codec, held_out), codec)
     blueprint = Blueprint(algorithm, config, codec.spec(data), codec).also_trained_on([data] if logged else [])
@@ -179,6 +181,25 @@ def make_job(
         notes.append(
             f"The log takes {data.nbytes / 1e6:,.0f} MB, over the memory budget, so it streams in {shards} shards."
         )
-    job = Job(blueprint, data, logged, sampling, members, steps, env, preset, notes, shards)
+    job = Job(blueprint, data, logged, sampling, members, steps, env, preset, notes, shards, warning=choice.warning)
     expert = None if expert is None else experts.as_expert(expert)
     return dataclasses.replace(job, held_out=held_out, dynamics=dynamics, expert=expert, mdp=mdp, replaced=replaced)
+
+
+def _choice(algorithm: Algorithm, data: Dataset, stored: Mapping[str, Any] | None) -> Choice:
+    """What the algorithm reads from the log. A run that another release began keeps what that one read."""
+    if algorithm.choose_settings is None or data.rewards is None:
+        return Choice({})
+    choice = algorithm.choose_settings(data)
+    if stored is None or not releases.changed_since(stored):
+        return choice
+    kept = {name: stored["config"].get(name, value) for name, value in choice.settings.items()}
+    return Choice(kept, steps=choice.steps and stored["steps"], warning=choice.warning)
+
+
+def _choice_notes(name: str, choice: Choice, settings: Mapping[str, Any], steps: int) -> list[str]:
+    kept = [settings[key] == value for key, value in choice.settings.items()]
+    kept += [steps == choice.steps] if choice.steps else []
+    if not (choice.reason and any(kept)):
+        return []
+    return [f"{name} chose {choice.reason}." + ("" if all(kept) else " Your own settings and steps replace these.")]

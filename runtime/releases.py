@@ -12,8 +12,17 @@ TRACING = ("offrl", "jax", "flax", "optax", "distrax")  # under other versions, 
 UNRECORDED = {1: "offrl 0.1.0", 2: "offrl 0.2.0 or 0.3.0"}  # by the format of the run
 
 # Values that were once the default, or a preset's, for every algorithm or for one with one kind of action.
+_IQL: dict[str, list[Any]] = {
+    "actor_learning_rate": [3e-4],
+    "critic_learning_rate": [3e-4],
+    "beta": [3.0],
+    "reward_scaling": ["return_range", "rms"],
+    "target_rate": [0.005],
+}
 FORMER_DEFAULTS: dict[tuple[str, str] | None, dict[str, list[Any]]] = {
-    None: {"precision": ["float32"]},
+    None: {"precision": ["float32"], "reward_scaling": ["rms"]},
+    ("iql", "continuous"): _IQL,
+    ("iql", "discrete"): _IQL,
     ("cql", "continuous"): {
         "actor_learning_rate": [1e-4],
         "critic_learning_rate": [3e-4],
@@ -45,9 +54,14 @@ def of_run(saved: Mapping[str, Any]) -> str:
     return str(saved.get("release") or UNRECORDED.get(saved["format"]))
 
 
+def changed_since(saved: Mapping[str, Any]) -> bool:
+    """Whether another release began the run."""
+    return of_run(saved) != current() or bool(saved.get("release_changes"))
+
+
 def former_defaults(saved: Mapping[str, Any]) -> dict[str, Any]:
     """The settings in which a run has the default of an earlier release that began it. The same call resumes it."""
-    if of_run(saved) == current() and not saved.get("release_changes"):
+    if not changed_since(saved):
         return {}
     former = FORMER_DEFAULTS[None] | FORMER_DEFAULTS.get((saved["algorithm"], saved["codec"]["actions"]["kind"]), {})
     return {name: value for name, value in saved["config"].items() if value in former.get(name, ())}

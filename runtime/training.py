@@ -161,7 +161,7 @@ def execute(
             saved = folders.holding(folder, job.description())
         for note in [*job.notes, *notes] if progress else ():
             print(f"Note: {note}", file=sys.stderr)
-        notes += job.blueprint.warn()
+        notes += job.blueprint.warn(job.warning)
         loop = resuming.open_loop(stack, job, schedule, folder, saved)
         population = loop.population
         if hosts.several() and len(set(hosts.from_each([f"{population.step:12}{job.data.hash}"]).flat)) > 1:

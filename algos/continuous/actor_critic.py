@@ -81,9 +81,11 @@ def step_critics(state: Any, loss: Loss, config: CriticConfig) -> tuple[Adam[net
     return state.critics.minimise(loss, critic_rate(state.step, config), config.critic_weight_decay)  # type: ignore[no-any-return]
 
 
-def step[S: State](state: S, actor_loss: Loss, critic_loss: Loss, config: Config) -> tuple[S, Metrics]:
+def step[S: State](
+    state: S, actor_loss: Loss, critic_loss: Loss, config: Config, actor_weight_decay: Any = None
+) -> tuple[S, Metrics]:
     """Descends both losses from the same state, so that they can run side by side, then moves the targets."""
-    actor, actor_metrics = state.actor.minimise(actor_loss, actor_rate(state.step, config))
+    actor, actor_metrics = state.actor.minimise(actor_loss, actor_rate(state.step, config), actor_weight_decay)
     critics, critic_metrics = step_critics(state, critic_loss, config)
     targets = polyak(critics.params, state.target_critics, config.target_rate)
     state = state.replace(step=state.step + 1, actor=actor, critics=critics, target_critics=targets)

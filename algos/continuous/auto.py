@@ -43,12 +43,12 @@ class Config(td3.Config):
 PRESETS = {"finetune": auto.FINETUNE}
 
 
-def choose(data: Dataset) -> Choice:
-    settings, steps, reason = auto.choose(data, most_steps=8000, most_n_step=5)
+def choose_settings(data: Dataset) -> Choice:
+    choice = auto.choose_settings(data, most_steps=8000, most_n_step=5)
     # A departure needs rows to show that it pays, and it compounds over the steps that follow it.
-    settings["shift"] = round(Config.shift * min(len(data) / 100_000, 1) ** 0.5, 3)
-    settings["relative_shift"] = round(0.9 / auto.horizon(data) ** 0.25, 2)
-    return Choice(settings, steps, reason)
+    choice.settings["shift"] = round(Config.shift * min(len(data) / 100_000, 1) ** 0.5, 3)
+    choice.settings["relative_shift"] = round(0.9 / auto.horizon(data) ** 0.25, 2)
+    return choice
 
 
 def sampling(config: Config) -> Sampling:

@@ -6,10 +6,10 @@ Never asks for the value of an action that is not in the log. With A = min_i Qt_
     L(π) = -E[min(exp(βA), 100) log π(a|s)]
     L(Q) = E[Σ_i (Q_i(s,a) - r - γ V(s'))²]
 
-The hyperparameters are the authors'. All three losses read the V from before the update, where their code steps V
-first: that saves a forward pass and lets the three run side by side. Two more departures, which the presets undo:
-observations are standardised, so that their units do not matter, and the Gaussian's mean has no tanh, which is slow
-to fit actions at the bounds.
+All three losses read the V from before the update, where the authors' code steps V first: that saves a forward pass and
+lets the three run side by side. The presets have the authors' settings, which suit a million updates. The defaults take
+larger steps on standardised observations and rewards, raise β where episodes are short, and put no tanh on the
+Gaussian's mean, which is slow to fit actions at the bounds.
 """
 
 from collections.abc import Callable
@@ -22,9 +22,9 @@ from offrl import nets
 from offrl.algos import acting, losses
 from offrl.algos.config import redefault, static, traced
 from offrl.algos.continuous import actor_critic, extraction
-from offrl.algos.interface import Metrics
+from offrl.algos.interface import Choice, Metrics
 from offrl.algos.optim import Adam
-from offrl.data import Batch, Spec
+from offrl.data import Batch, Dataset, Spec, coverage
 
 # From the actor and the logged actions' advantages to its loss.
 type Extraction = Callable[[nets.Network, Array], tuple[Array, Metrics]]
@@ -39,21 +39,22 @@ class ExpectileConfig(actor_critic.Config):
 
 @struct.dataclass
 class Config(extraction.Config, ExpectileConfig):
-    beta: float = redefault(extraction.Config, "beta", 3.0)
-    actor_learning_rate: float = redefault(ExpectileConfig, "actor_learning_rate", 3e-4)
-    critic_learning_rate: float = redefault(ExpectileConfig, "critic_learning_rate", 3e-4)
-    reward_scaling: str = redefault(ExpectileConfig, "reward_scaling", "return_range")
+    pass
 
 
-_PAPER = {"observation_scaling": "none", "tanh_mean": True}
+_PAPER = {**actor_critic.PAPER, "tanh_mean": True, "beta": 3.0}
 PRESETS = {
-    "locomotion": _PAPER,
-    "antmaze": {**_PAPER, "reward_scaling": "none", "expectile": 0.9, "beta": 10.0, "reward_shift": -1.0},
-    "adroit": {**_PAPER, "reward_scaling": "none", "beta": 0.5, "actor_dropout": 0.1},
-    # The other methods' defaults, for thousands of updates where the paper has a million.
-    "short": {"actor_learning_rate": 1e-3, "critic_learning_rate": 1e-3, "reward_scaling": "rms", "beta": 10.0},
+    "locomotion": {**_PAPER, "reward_scaling": "return_range"},
+    "antmaze": {**_PAPER, "expectile": 0.9, "beta": 10.0, "reward_shift": -1.0},
+    "adroit": {**_PAPER, "beta": 0.5, "actor_dropout": 0.1},
+    "short": {"target_rate": 0.02},  # values travel back sooner, for a few thousand updates
     "finetune": {"actor_decay": False},
 }
+
+
+def choose_settings(data: Dataset) -> Choice:
+    beta = float(f"{Config.beta / max(coverage.compounding(data), 0.05):.1g}")
+    return Choice({"beta": beta}, f"beta={beta:g}, since the log's episodes are short" if beta > Config.beta else "")
 
 
 class State(actor_critic.State):

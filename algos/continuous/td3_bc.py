@@ -3,6 +3,8 @@
 `td3` whose actor is also pulled towards the logged actions:
 
     L(π) = -α E[Q_1(s,π(s))] / E|Q_1(s,π(s))| + E[(π(s) - a)²]
+
+Unless it is given, α is raised on a log of nearly random actions, where there is little to clone.
 """
 
 import jax
@@ -14,8 +16,12 @@ from offrl import nets
 from offrl.algos import losses
 from offrl.algos.config import traced
 from offrl.algos.continuous import actor_critic, td3
-from offrl.algos.interface import Metrics
-from offrl.data import Batch
+from offrl.algos.interface import Choice, Metrics
+from offrl.data import Batch, Dataset, coverage
+
+RANDOM_ALPHA = 200.0
+# Uniform actions have a deviation of 0.58.
+RANDOM_SCATTER, RANDOM_SHARE = 0.5, 0.9
 
 
 @struct.dataclass
@@ -24,9 +30,16 @@ class Config(td3.Config):
 
 
 PRESETS = {
-    "locomotion": {**actor_critic.PAPER, "observation_scaling": "standard"},
-    "antmaze": {**actor_critic.PAPER, "reward_shift": -1.0},
+    "locomotion": {**actor_critic.PAPER, "observation_scaling": "standard", "alpha": 2.5},
+    "antmaze": {**actor_critic.PAPER, "reward_shift": -1.0, "alpha": 2.5},
 }
+
+
+def choose_settings(data: Dataset) -> Choice:
+    given_state, overall = coverage.action_scatter(data)
+    if given_state < max(RANDOM_SCATTER, RANDOM_SHARE * overall):
+        return Choice({})
+    return Choice({"alpha": RANDOM_ALPHA}, f"alpha={RANDOM_ALPHA:g}, since the log's actions are close to random")
 
 
 def actor_loss(actor: nets.Network, critics: nets.Network, batch: Batch, config: Config) -> Array:

@@ -54,8 +54,8 @@ class Params(NamedTuple):
     error: Array
 
 
-def choose(data: Dataset) -> Choice:
-    return auto.choose(data, most_steps=16_000, most_n_step=3)
+def choose_settings(data: Dataset) -> Choice:
+    return auto.choose_settings(data, most_steps=16_000, most_n_step=3)
 
 
 def sampling(config: Config) -> Sampling:
@@ -95,6 +95,8 @@ def update(state: State, batch: Batch, key: Array, config: Config) -> tuple[Stat
         lambda behaviour: behaviour_loss(behaviour, batch),
         lambda critics: critic_loss(critics, state, batch, config),
         config,
+        # A clone that memorised a small log would find every action unsupported but the logged one.
+        actor_weight_decay=config.critic_weight_decay,
     )
     error = jnp.sqrt(metrics["critic_loss"] / config.critics)
     return stepped.replace(error=state.error + ERROR_RATE * (error - state.error)), metrics

@@ -5,6 +5,8 @@ DQN that considers only the actions a clone b of the log finds likely, in its ba
     A(s) = {a : b(a|s) >= threshold * max b(·|s)}
     L(Q) = E[(Q(s,a) - r - γ Qt(s', argmax_{A(s')} Q(s',·)))² / 2]
     L(b) = -E[log b(a|s)]
+
+Unless it is given, the threshold is lowered on a log whose episodes are short or whose states recur.
 """
 
 from typing import Any
@@ -20,8 +22,9 @@ from offrl.algos.config import traced
 from offrl.algos.discrete import q_learning
 from offrl.algos.discrete.q_learning import QConfig, QFunction
 from offrl.algos.imitation import bc
-from offrl.algos.interface import Inputs, Metrics
+from offrl.algos.interface import Choice, Inputs, Metrics
 from offrl.algos.optim import Adam
+from offrl.data import Dataset
 from offrl.data.batch import Batch, Observations, Spec
 
 
@@ -34,8 +37,12 @@ class State(q_learning.State):
     behaviour: Adam[nets.Network]
 
 
-PRESETS = {"minatar": q_learning.MINATAR}
+PRESETS = {"minatar": {**q_learning.MINATAR, "threshold": Config.threshold}}
 sampling = q_learning.sampling
+
+
+def choose_settings(data: Dataset) -> Choice:
+    return q_learning.choose_caution(data, "threshold", Config.threshold)
 
 
 def init(key: Array, spec: Spec, config: Config) -> State:

@@ -44,6 +44,7 @@ PRESETS = {
     "atari": {**q_learning.ATARI, "learning_rate": 2.5e-4, "support": (-10.0, 10.0)},
     "minatar": q_learning.MINATAR,
 }
+choose_settings = q_learning.warn_if_narrow
 sampling = q_learning.sampling
 
 

@@ -5,7 +5,8 @@ Q-learning whose values are pushed down on all allowed actions and up on the log
     L(Q) = L_TD(Q) + w E[logsumexp Q(s,·) - Q(s,a)]
 
 By default L_TD is `dqn`'s. With several `quantiles`, as in the paper and the atari preset, it is `qr_dqn`'s and Q is
-their mean. That loss is a sum over quantiles, so the same w then weighs less.
+their mean. That loss is a sum over quantiles, so the same w then weighs less. Unless it is given, w is lowered on
+a log whose episodes are short or whose states recur.
 """
 
 import jax
@@ -17,8 +18,8 @@ from offrl.algos import acting, losses
 from offrl.algos.config import static, traced
 from offrl.algos.discrete import q_learning, qr_dqn
 from offrl.algos.discrete.q_learning import QConfig, QFunction, State
-from offrl.algos.interface import Metrics
-from offrl.data import Batch
+from offrl.algos.interface import Choice, Metrics
+from offrl.data import Batch, Dataset
 
 
 @struct.dataclass
@@ -29,8 +30,12 @@ class Config(QConfig):
     quantiles: int = static(1, "1 is a plain Q-function; more learn the return's distribution")
 
 
-PRESETS = qr_dqn.PRESETS
+PRESETS = {name: {**values, "penalty_weight": Config.penalty_weight} for name, values in qr_dqn.PRESETS.items()}
 sampling, init = qr_dqn.sampling, qr_dqn.init
+
+
+def choose_settings(data: Dataset) -> Choice:
+    return q_learning.choose_caution(data, "penalty_weight", Config.penalty_weight)
 
 
 def critic_loss(critic: QFunction, target: QFunction, batch: Batch, config: Config) -> tuple[Array, Array]:

@@ -27,6 +27,7 @@ class Config(QConfig):
 
 
 PRESETS = {"atari": {**q_learning.ATARI, "huber": True}, "minatar": q_learning.MINATAR}
+choose_settings = q_learning.warn_if_narrow
 sampling = q_learning.sampling
 
 

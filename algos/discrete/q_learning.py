@@ -19,13 +19,16 @@ from jax import Array
 from offrl import nets
 from offrl.algos import losses
 from offrl.algos.config import POSITIVE, ValueConfig, redefault, static, traced
-from offrl.algos.interface import Inputs, Metrics
+from offrl.algos.interface import Choice, Inputs, Metrics
 from offrl.algos.optim import Adam, cosine_decay
+from offrl.data import Dataset, coverage
 from offrl.data.batch import Batch, Observations
 from offrl.data.sampling import Sampling
 
 type QFunction = Callable[[Observations], Array]
 OPERATORS = ("bellman", "consistent", "advantage", "persistent")
+LEAST_CAUTION = 0.01
+NARROW = 0.25  # of the steps
 
 # Agarwal, Schuurmans and Norouzi (2020), for logs whose rewards are already clipped.
 ATARI = {
@@ -83,6 +86,24 @@ class Backup(NamedTuple):
 
 def sampling(config: TDConfig, unit: str = "transitions") -> Sampling:
     return Sampling(unit, length=config.n_step if config.n_step > 1 else None)
+
+
+def choose_caution(data: Dataset, name: str, most: float) -> Choice:
+    """Keeping to the usual actions passes over better ones, so it is done only as far as backups extrapolate."""
+    value = float(f"{most * max(coverage.extrapolation(data), LEAST_CAUTION):.1g}")
+    reason = f"{name}={value}, since the log's episodes are short or its states recur"
+    return Choice({name: value}, reason if value < most else "")
+
+
+def warn_if_narrow(data: Dataset) -> Choice:
+    """The `choose_settings` of a method that nothing keeps close to the log."""
+    if coverage.extrapolation(data) < NARROW or (share := coverage.seldom_tried(data)) < NARROW:
+        return Choice({})
+    return Choice(
+        {},
+        warning=f"In {share:.0%} of its steps the log seldom tries some action, so it is too narrow for a method that "
+        "trusts every value: the policy may do far worse than the log. auto and cql keep to what the log supports.",
+    )
 
 
 def fold(batch: Batch, config: TDConfig) -> tuple[Batch, Array]:

@@ -25,6 +25,7 @@ class Config(BackupConfig):
 
 
 PRESETS = {"atari": {**q_learning.ATARI, "quantiles": 200}, "minatar": q_learning.MINATAR}
+choose_settings = q_learning.warn_if_narrow
 sampling = q_learning.sampling
 
 

@@ -19,6 +19,7 @@ from offrl.algos.interface import Metrics
 from offrl.data import Batch
 
 PRESETS = ensemble_dqn.PRESETS
+choose_settings = q_learning.warn_if_narrow
 sampling, init = ensemble_dqn.sampling, ensemble_dqn.init
 
 

@@ -19,6 +19,7 @@ from offrl.data import Batch, Spec
 from offrl.data.sampling import Sampling
 
 PRESETS = {"minatar": q_learning.MINATAR}
+choose_settings = q_learning.warn_if_narrow
 
 
 def sampling(config: Config) -> Sampling:

@@ -31,6 +31,8 @@ class PenaltyConfig(ModelConfig):
     uncertainty: str = static("deviation", "the largest predicted one, or that between members", tuple(UNCERTAINTIES))
     state_limit: float = traced(10.0, "scaled observations are allowed this far, or just beyond the log's if further")
     clip_rewards: bool = static(False, "keep predicted rewards, and MAPLE's targets, within what the log's allow")
+    # A model may end episodes where the log never does, so its rewards are not centred.
+    reward_scaling: str = static("rms", "to a size of 1, or returns that span 1000", ("none", "return_range", "rms"))
 
 
 @struct.dataclass

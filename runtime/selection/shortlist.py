@@ -32,8 +32,7 @@ class Trial(NamedTuple):
 def shortlist(data: Dataset, discount: float, states_repeat: bool) -> list[Trial]:
     """The cheapest and safest first, since a spent budget drops the last."""
     sizes = {"hidden_sizes": (WIDTH, WIDTH), "batch_size": BATCH_SIZE}
-    values = sizes | {"discount": min(discount, LARGEST_DISCOUNT), "reward_scaling": "rms"}
-    rates = {"actor_learning_rate": 1e-3, "critic_learning_rate": 1e-3}
+    values = sizes | {"discount": min(discount, LARGEST_DISCOUNT)}
     # An estimate needs a continuous policy's density, and the policy that ships is the one estimated.
     modes = ("greedy", "sample") if data.action_space.kind == "discrete" else ("sample",)
     clone = Trial("bc", sizes | {"learning_rate": 1e-3}, {}, modes)
@@ -43,10 +42,10 @@ def shortlist(data: Dataset, discount: float, states_repeat: bool) -> list[Trial
             Trial("spibb", {"discount": discount}, {"min_count": [5.0 * 2**power for power in range(7)]}, modes),
             Trial("certainty_equivalent", {"discount": discount}, {}, modes[:1]),
         ]
-    implicit = Trial("iql", values | rates, {"beta": [3.0, 10.0]}, modes[:1])
+    implicit = Trial("iql", values, {"beta": [3.0, 10.0]}, modes[:1])
     if data.action_space.kind == "discrete":
         return [clone, Trial("cql", values, {"penalty_weight": [0.01, 0.2, 2.0]}, modes[:1]), implicit]
-    return [clone, implicit, Trial("td3_bc", values | rates, {"alpha": [2.5, 10.0]}, modes)]
+    return [clone, implicit, Trial("td3_bc", values, {"alpha": [2.5, 10.0]}, modes)]
 
 
 def training_updates(data: Dataset, members: int, budget_minutes: float) -> int:

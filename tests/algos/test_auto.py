@@ -69,7 +69,7 @@ def test_its_choice_ignores_names_and_units():
         next_observations=1000 * data.next_observations + 5,
         name="suite/hopper-medium",
     )
-    assert continuous.choose(other) == continuous.choose(data)
+    assert continuous.choose_settings(other) == continuous.choose_settings(data)
 
 
 def test_shuffled_rows_get_one_step_targets():
@@ -82,7 +82,7 @@ def test_shuffled_rows_get_one_step_targets():
 
 @pytest.mark.parametrize("episodes", [[0], [0, 1], [0, 1, 2]])
 def test_a_handful_of_rows_is_enough_to_choose(episodes):
-    choice = continuous.choose(offrl.Dataset.from_arrays(**seven_rows()).take(episodes))
+    choice = continuous.choose_settings(offrl.Dataset.from_arrays(**seven_rows()).take(episodes))
     assert np.isfinite(list(choice.settings.values())).all()
 
 

@@ -63,7 +63,7 @@ def test_luck_is_not_favoured():
     data = episodes_of(stakes, stakes * (20 * (rng.random(stakes.shape) < 0.02) - 1))
     assert stakes[np.argsort(data.returns)[-30:]].mean() > 0.5
     assert skill(data).share < 0.05
-    assert np.average(stakes.ravel(), weights=return_weights(data, 20)) < 0.5
+    assert np.average(stakes.ravel(), weights=return_weights(data, 20)) < stakes.mean() + 0.002
 
 
 @pytest.mark.parametrize("memory_budget_mb", [None, 0.2])
