@@ -22,6 +22,11 @@ def horizon(data: Dataset) -> int:
     return int(data.episode_lengths.max()) if in_order(data) else UNKNOWN_HORIZON
 
 
+def weight_decay(data: Dataset) -> float:
+    """Few rows are soon memorised. Over a long horizon the backups compound the decay's bias."""
+    return round(min(100 / math.sqrt(len(data)) / horizon(data) ** 0.25, 2.0), 3)
+
+
 def choose_settings(data: Dataset, most_steps: int, most_n_step: int) -> Choice:
     rows, longest = len(data), horizon(data)
     steps = most_steps // (1 + (rows < SMALL_LOG)) // (1 + (longest == 1))
@@ -29,8 +34,7 @@ def choose_settings(data: Dataset, most_steps: int, most_n_step: int) -> Choice:
         # A task may last longer than any logged episode did, so short ones do not lower the discount.
         "discount": round(min(max(1 - 3 / longest, 0.99), 0.997), 4),
         "n_step": min(math.ceil(math.sqrt(longest) / 2), most_n_step) if in_order(data) else 1,
-        # Few rows are soon memorised. Over a long horizon the backups compound the decay's bias.
-        "critic_weight_decay": round(min(100 / math.sqrt(rows) / longest**0.25, 2.0), 3),
+        "critic_weight_decay": weight_decay(data),
     }
     reasons = [f"{steps:,} updates and a weight decay of {settings['critic_weight_decay']} for {rows:,} rows"]
     if not in_order(data):

@@ -59,11 +59,15 @@ def compounding(data: Dataset) -> float:
     return float(min((~data.terminals).sum() / max(data.terminals.sum(), 1) / LONG_EPISODE, 1))
 
 
+def novelty(data: Dataset) -> float:
+    """The share of observations that are distinct: near 0 where states recur."""
+    rows = _rows(data)
+    return len({b"".join(part[row].tobytes() for part in data.store.parts.values()) for row in rows}) / len(rows)
+
+
 def extrapolation(data: Dataset) -> float:
     """How far values rest on states that were never logged: 0 if episodes are short or states recur, 1 if neither."""
-    rows = _rows(data)
-    seen = {b"".join(part[row].tobytes() for part in data.store.parts.values()) for row in rows}
-    return compounding(data) * len(seen) / len(rows)
+    return compounding(data) * novelty(data)
 
 
 def seldom_tried(data: Dataset) -> float:

@@ -193,7 +193,7 @@ def _choice(algorithm: Algorithm, data: Dataset, stored: Mapping[str, Any] | Non
     choice = algorithm.choose_settings(data)
     if stored is None or not releases.changed_since(stored):
         return choice
-    kept = {name: stored["config"].get(name, value) for name, value in choice.settings.items()}
+    kept = {name: stored["config"].get(name, getattr(algorithm.Config, name)) for name in choice.settings}
     return Choice(kept, steps=choice.steps and stored["steps"], warning=choice.warning)
 
 

@@ -19,7 +19,7 @@ from flax import struct
 from jax import Array
 
 from offrl import nets
-from offrl.algos import acting, losses
+from offrl.algos import acting, auto, losses
 from offrl.algos.config import redefault, static, traced
 from offrl.algos.continuous import actor_critic, extraction
 from offrl.algos.interface import Choice, Metrics
@@ -42,7 +42,7 @@ class Config(extraction.Config, ExpectileConfig):
     pass
 
 
-_PAPER = {**actor_critic.PAPER, "tanh_mean": True, "beta": 3.0}
+_PAPER = {**actor_critic.PAPER, "tanh_mean": True, "beta": 3.0, "critic_weight_decay": 0.0}
 PRESETS = {
     "locomotion": {**_PAPER, "reward_scaling": "return_range"},
     "antmaze": {**_PAPER, "expectile": 0.9, "beta": 10.0, "reward_shift": -1.0},
@@ -53,8 +53,12 @@ PRESETS = {
 
 
 def choose_settings(data: Dataset) -> Choice:
+    """Over short episodes the advantages can be trusted further, as long as V does not memorise the rows."""
     beta = float(f"{Config.beta / max(coverage.compounding(data), 0.05):.1g}")
-    return Choice({"beta": beta}, f"beta={beta:g}, since the log's episodes are short" if beta > Config.beta else "")
+    if beta == Config.beta:
+        return Choice({})
+    settings = {"beta": beta, "critic_weight_decay": auto.weight_decay(data)}
+    return Choice(settings, f"beta={beta:g} and a weight decay, since the log's episodes are short")
 
 
 class State(actor_critic.State):
@@ -81,8 +85,9 @@ def step(
     (loss, advantages), gradients = jax.value_and_grad(value_loss, has_aux=True)(
         state.value.params, batch, q_values, expectile
     )
+    rate = actor_critic.critic_rate(state.step, config)
     state, metrics = actor_critic.step(
-        state.replace(value=state.value.step(gradients, actor_critic.critic_rate(state.step, config))),
+        state.replace(value=state.value.step(gradients, rate, weight_decay=config.critic_weight_decay)),
         lambda actor: extract(actor, advantages),
         lambda critics: actor_critic.td_loss(critics(batch.observations, batch.actions), batch, next_values, config),
         config,

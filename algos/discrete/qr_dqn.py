@@ -6,6 +6,8 @@ Learns N quantiles Z_i of the return, at levels τ_i = (i + 0.5) / N. With a* gr
     L(Z) = E[Σ_i mean_j |τ_i - 1(e_ij < 0)| Huber(e_ij)]
 """
 
+from typing import Any
+
 import jax
 from flax import struct
 from jax import Array
@@ -24,7 +26,7 @@ class Config(BackupConfig):
     quantiles: int = static(32, "N; the loss costs N² for each sample")
 
 
-PRESETS = {"atari": {**q_learning.ATARI, "quantiles": 200}, "minatar": q_learning.MINATAR}
+PRESETS: dict[str, dict[str, Any]] = {"atari": {**q_learning.ATARI, "quantiles": 200}, "minatar": q_learning.MINATAR}
 choose_settings = q_learning.warn_if_narrow
 sampling = q_learning.sampling
 

@@ -22,10 +22,10 @@ from offrl import nets
 from offrl.algos import acting, losses
 from offrl.algos.config import POSITIVE, redefault, static, traced
 from offrl.algos.continuous import actor_critic
-from offrl.algos.interface import Metrics, Prepared
+from offrl.algos.interface import Choice, Metrics, Prepared
 from offrl.algos.ope.behaviour import ClippedGaussian, log_likelihoods
 from offrl.algos.optim import Adam
-from offrl.data import Batch, Spec
+from offrl.data import Batch, Dataset, Spec, coverage
 from offrl.data.sampling import Sampling
 from offrl.data.table import LOG_PROPENSITIES, Table
 
@@ -48,6 +48,12 @@ class Config(actor_critic.Config):
 
 
 PRESETS = {"finetune": {"cloning_share": 0.0}}
+
+
+def choose_settings(data: Dataset) -> Choice:
+    """Where states recur, the doubly robust form leans on an accurate Q, and hardly on the weights."""
+    max_kl = float(f"{Config.max_kl / max(coverage.novelty(data), 0.01):.1g}")
+    return Choice({"max_kl": max_kl}, f"max_kl={max_kl:g}, since states recur" if max_kl > Config.max_kl else "")
 
 
 class State(actor_critic.State):
