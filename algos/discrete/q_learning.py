@@ -28,7 +28,7 @@ from offrl.data.sampling import Sampling
 type QFunction = Callable[[Observations], Array]
 OPERATORS = ("bellman", "consistent", "advantage", "persistent")
 LEAST_CAUTION = 0.01
-NARROW = 0.25  # of the steps
+MIN_EXTRAPOLATION, NARROW_SHARE = 0.25, 0.05
 
 # Agarwal, Schuurmans and Norouzi (2020), for logs whose rewards are already clipped.
 ATARI = {
@@ -97,7 +97,7 @@ def choose_caution(data: Dataset, name: str, most: float) -> Choice:
 
 def warn_if_narrow(data: Dataset) -> Choice:
     """The `choose_settings` of a method that nothing keeps close to the log."""
-    if coverage.extrapolation(data) < NARROW or (share := coverage.seldom_tried(data)) < NARROW:
+    if coverage.extrapolation(data) < MIN_EXTRAPOLATION or (share := coverage.seldom_tried(data)) < NARROW_SHARE:
         return Choice({})
     return Choice(
         {},

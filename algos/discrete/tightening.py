@@ -26,7 +26,7 @@ def observed_returns(log: Table, discount: float) -> Array:
         total = jnp.where(terminal, reward, jnp.where(known, reward + discount * later, -jnp.inf))
         return total, total
 
-    rewards = log.rewards if log.codec is None else log.codec.encode_rewards(log.rewards)
+    rewards = log.rewards if log.codec is None else log.codec.encode_rewards(log.rewards, log.terminals)
     rows = rewards, log.terminals, log.neighbours(jnp.arange(log.capacity), 1)[1]
     return jax.lax.scan(step, jnp.float32(0), rows, reverse=True)[1]
 

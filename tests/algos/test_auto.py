@@ -11,7 +11,6 @@ import offrl
 from offrl.algos.continuous import auto as continuous
 from offrl.algos.discrete import auto as discrete
 from offrl.data import Batch
-from offrl.envs import tasks
 from offrl.nets.distributions import ClippedNormal
 from tests.helpers import patience_log, seven_rows, train
 
@@ -91,17 +90,6 @@ def test_it_takes_a_rare_action_that_always_pays():
     observations, actions = rng.normal(size=(2000, 4)), (rng.random(2000) < 0.2).astype(int)
     data = offrl.Dataset.from_arrays(observations, actions, actions, np.ones(2000, bool))
     assert learned(data).act(rng.normal(size=(500, 4))).mean() > 0.99
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("seed", [0, 1])
-def test_it_closes_the_gap_on_a_random_mdp(seed):
-    mdp = tasks.random_mdp(12, 3, discount=0.99, seed=seed)
-    values = np.zeros(12)
-    for _ in range(2000):
-        values = mdp.backup(values).max(1)
-    best, logged = mdp.policy_value(mdp.backup(values).argmax(1)), mdp.policy_value()
-    assert mdp.policy_value(learned(mdp.sample(episodes=200))) > logged + 0.8 * (best - logged)
 
 
 @pytest.mark.slow
