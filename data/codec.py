@@ -93,7 +93,7 @@ class Codec(struct.PyTreeNode):
         spec = Spec(shape, self.actions.size, self.discrete, horizon=horizon, episodic=episodic)
         if data.rewards is None:
             return spec
-        rewards = self.encode_rewards(np.array([data.rewards.min(), data.rewards.max()]))
+        rewards = self.encode_rewards(data.rewards, data.terminals)
         returns = data.returns * self.reward_factor + data.episode_lengths * self.encode_rewards(0)
         return dataclasses.replace(
             spec,
@@ -209,10 +209,18 @@ class Codec(struct.PyTreeNode):
             rewards = rewards - usual - terminals * (last - usual)
         return rewards * self.reward_factor + self.reward_shift
 
+    def under(self, discount: Any) -> Codec:
+        """For another discount than it was fitted with, as in a sweep."""
+        if self.reward_centres is None:
+            return self
+        usual, last = self.reward_centres
+        return self.replace(reward_centres=(usual, usual / (1 - discount * (usual != last))))
+
     def decode_values(self, values: Any, discount: Any) -> Any:
         """Discounted sums of encoded rewards, in the log's units. Any `reward_shift` stays in them."""
-        usual, last = (0, 0) if self.reward_centres is None else self.reward_centres
-        return values / self.reward_factor + usual / (1 - discount * (usual != last))
+        return values / self.reward_factor + (
+            0 if self.reward_centres is None else self.under(discount).reward_centres[1]
+        )
 
     def to_json(self) -> dict[str, Any]:
         return {

@@ -32,8 +32,14 @@ class Regression(NamedTuple):
         return cls(rows, states, np.c_[states, hidden])
 
     def fitted(self, targets: np.ndarray) -> np.ndarray:
-        gram = self.basis.T @ self.basis + 1e-3 * len(self.rows) * np.eye(self.basis.shape[1])
-        return self.basis @ np.linalg.solve(gram, self.basis.T @ targets).astype(np.float32)
+        return self.basis @ np.linalg.solve(self._gram(), self.basis.T @ targets).astype(np.float32)
+
+    def leverages(self) -> np.ndarray:
+        """For each row, the share of the targets' noise, as a variance, that stays in its fitted value at most."""
+        return ((self.basis @ np.linalg.inv(self._gram()).astype(np.float32)) * self.basis).sum(1)
+
+    def _gram(self) -> np.ndarray:
+        return self.basis.T @ self.basis + 1e-3 * len(self.rows) * np.eye(self.basis.shape[1])
 
 
 def features(values: np.ndarray, most: int, categorical: bool, rng: np.random.Generator) -> np.ndarray:
@@ -79,7 +85,8 @@ def seldom_tried(data: Dataset) -> float:
     allowed = np.ones((1, space.size), bool) if masks is None else masks[regression.rows]
     even = allowed[:, rarest] / allowed.sum(1, keepdims=True)
     surplus = regression.fitted((taken[:, None] == rarest) - even)
-    return float(((surplus < (SELDOM - 1) * even) & (even > 0)).any(1).mean())
+    noise = np.sqrt(regression.leverages()[:, None] * even * (1 - even))
+    return float(((-surplus > np.maximum((1 - SELDOM) * even, 3 * noise)) & (even > 0)).any(1).mean())
 
 
 def action_scatter(data: Dataset) -> tuple[float, float]:

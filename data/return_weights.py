@@ -30,7 +30,7 @@ _known: weakref.WeakKeyDictionary[Dataset, Skill] = weakref.WeakKeyDictionary()
 
 def skill(data: Dataset) -> Skill:
     if data not in _known:
-        _known[data] = _leave_one_out(_styles(data), data.returns, data.episode_lengths / data.episode_lengths.mean())
+        _known[data] = _leave_one_out(_styles(data), _returns(data), data.episode_lengths / data.episode_lengths.mean())
     return _known[data]
 
 
@@ -39,12 +39,18 @@ def return_weights(data: Dataset, strength: float) -> np.ndarray:
     assert data.rewards is not None
     returns, lengths = skill(data).returns, data.episode_lengths
     # Returns that are all much alike must not be stretched apart.
-    span = max(np.ptp(data.returns), data.rewards.std(dtype=np.float64) * lengths.mean()) or 1.0
+    span = max(np.ptp(_returns(data)), data.rewards.std(dtype=np.float64) * lengths.mean()) or 1.0
     while True:
         weights = np.exp(strength * (returns - returns.max()) / span)
         if (lengths @ weights) ** 2 >= min(MIN_EFFECTIVE_ROWS, len(data) / 2) * (lengths @ weights**2):
             return (weights + FLOOR * np.average(weights, weights=lengths)).astype(np.float32).repeat(lengths)
         strength *= 0.9
+
+
+def _returns(data: Dataset) -> np.ndarray:
+    """Where no episode terminates, lasting longer is no merit, and must not collect more of the mean reward."""
+    assert data.rewards is not None
+    return data.returns - (0 if data.terminals.any() else data.rewards.mean(dtype=np.float64) * data.episode_lengths)
 
 
 def _styles(data: Dataset) -> np.ndarray:

@@ -88,11 +88,13 @@ class Sampling:
 def sample(tables: Mapping[str, Table], sampling: Sampling, batch_size: int, key: Array, config: Any = None) -> Batch:
     """One batch, drawn with replacement from tables that are `indexed` for the sampling's unit.
 
-    `config` has the discount, where transitions span several steps.
+    `config` has the discount, for centred rewards and for transitions that span several steps.
     """
     batches = []
     for number, (name, count) in enumerate(sampling.counts(batch_size).items()):
         table = tables[name]
+        if table.codec is not None and hasattr(config, "discount"):
+            table = table.replace(codec=table.codec.under(config.discount))
         rows = table.draw(jax.random.fold_in(key, number), count, sampling.weighted_every)
         if sampling.n_step > 1:
             batches.append(table.read_n_steps(rows, sampling.unit, sampling.n_step, config.discount))

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 
 from offrl.algos import registry
 from offrl.algos.config import settings_of, with_settings
@@ -43,6 +44,8 @@ class Blueprint:
         for name in (name for name in settings if getattr(changed.config, name) != getattr(self.config, name)):
             if name in CODEC_SETTINGS or self.algorithm.solve or self._reshapes(name, settings[name]):
                 raise OffrlError(f"{name} shaped what was learned, so it cannot change now; train again with it.")
+        if settings.get("discount") == 1 and (centres := self.codec.reward_centres) is not None and np.ptp(centres):
+            raise OffrlError("No episode of the training log terminated, so its values need a discount below 1.")
         return changed
 
     def also_trained_on(self, logs: Sequence[Dataset]) -> Blueprint:

@@ -150,6 +150,10 @@ def make_job(
     if isinstance(settings, algorithm.Config):  # it may be an earlier run's, with that run's length
         replaced.pop("total_steps", None)
     if stored is not None:
+        for name in sorted({*replaced, *(sweep or ())} - stored["config"].keys()):
+            raise OffrlError(
+                f"The workdir holds a run from before the setting {name}; drop it, or choose another workdir."
+            )
         config = with_settings(config, {k: v for k, v in releases.former_defaults(stored).items() if k not in given})
     if dynamics is not None:
         config = with_settings(config, dynamics.settings_for(algorithm, settings))
@@ -170,7 +174,8 @@ def make_job(
     data, mdp = (data, None) if env is None else sources.fitted_to(env, data, sampling)
 
     scaling: dict[str, Any] = {name: getattr(config, name) for name in CODEC_SETTINGS if hasattr(config, name)}
-    codec, notes = Codec.fit(data, discount=getattr(config, "discount", 1), **scaling)
+    discount = max(member.settings.get("discount", getattr(config, "discount", 1)) for member in members)
+    codec, notes = Codec.fit(data, discount=discount, **scaling)
     notes = [*data.notes, *notes, *sources.unused_steps(algorithm.name, sampling, data)] if logged else []
     notes += _choice_notes(algorithm.name, choice, settings_of(config) | members[-1].settings, steps)
     if held_out is not None:

@@ -36,7 +36,7 @@ class Config(extraction.Config):
     max_weight: float = redefault(extraction.Config, "max_weight", 20.0)
 
 
-PRESETS = {"locomotion": {"trace_decay": 0.95, "trace_steps": 50, "beta": 1.0}}
+PRESETS = {"locomotion": {"trace_decay": 0.95, "trace_steps": 50, "beta": 1.0, "reward_scaling": "rms"}}
 
 
 class State(struct.PyTreeNode):

@@ -73,8 +73,10 @@ def critic_loss(critics: nets.Network, state: State, batch: Batch, key: Array, c
 
 @jax.jit
 def update(state: State, batch: Batch, key: Array, config: Config) -> tuple[State, Metrics]:
-    critics, metrics = actor_critic.step_critics(
-        state, lambda critics: critic_loss(critics, state, batch, key, config), config
+    critics, metrics = state.critics.minimise(
+        lambda critics: critic_loss(critics, state, batch, key, config),
+        config.critic_learning_rate,
+        config.critic_weight_decay,
     )
     return State(critics, polyak(critics.params, state.target_critics, config.target_rate), state.origin), metrics
 

@@ -58,7 +58,8 @@ def make_support(spec: Spec, config: Config) -> Array:
     if spec.episodic:
         largest = HEADROOM * max(map(abs, (*spec.return_range, *spec.reward_range)))
         ends = ends.clip(-largest, largest)
-    return jnp.linspace(ends[0], jnp.where(ends[1] > ends[0], ends[1], 1), config.atoms)
+    low, high = jnp.where(ends[1] > ends[0], ends, jnp.array([-1, 1]))
+    return jnp.linspace(low, high, config.atoms)
 
 
 def init(key: Array, spec: Spec, config: Config) -> State:

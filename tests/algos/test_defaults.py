@@ -3,6 +3,7 @@
 import dataclasses
 import warnings
 
+import jax
 import numpy as np
 import pytest
 
@@ -10,6 +11,7 @@ import offrl
 from offrl.algos import registry
 from offrl.data import coverage
 from offrl.data.codec import Codec
+from offrl.data.sampling import LOG, Sampling, sample
 from offrl.data.table import Table
 from offrl.envs import tasks
 from tests.helpers import assert_same, train
@@ -62,6 +64,17 @@ def test_a_constant_in_the_rewards_changes_only_the_reported_values(algo):
     assert moved.rows[-1]["q_spread"] == pytest.approx(plain.rows[-1]["q_spread"], rel=1e-2)
 
 
+def test_each_discount_of_a_sweep_has_its_own_centre():
+    data = offrl.Dataset.from_arrays([0, 1], [0, 1], [3, 5], next_observations=[1, 2])
+    codec = Codec.fit(data, reward_scaling="standard", discount=0.9)[0]
+    fall = Table.from_dataset(offrl.Dataset.from_arrays([0], [0], [5], [1]), codec).indexed("transitions")
+    config = dataclasses.make_dataclass("Config", ["discount"])(0.5)
+    assert sample({LOG: jax.device_put(fall)}, Sampling(), 1, jax.random.key(0), config).rewards == pytest.approx(5 - 8)
+    assert np.isfinite(train("dqn", data, sweep={"discount": [0.9, 1.0]}).policies[1].q_values([0])).all()
+    with pytest.raises(offrl.OffrlError, match="discount below 1"):
+        offrl.finetune(train("dqn", data), data, steps=8, config={"discount": 1.0})
+
+
 def test_caution_follows_how_far_backups_extrapolate():
     long, recurring = offrl.load("demo/cartpole"), tasks.random_mdp(12).sample(episodes=50)
     assert [chosen("cql", data).settings["penalty_weight"] for data in (long, recurring)] == [4, 0.04]
@@ -97,8 +110,14 @@ def test_the_dqn_family_is_warned_of_a_narrow_log():
     with pytest.warns(offrl.OffrlWarning, match="too narrow"):
         train("dqn", narrow)
     assert all(chosen(algo, narrow).warning for algo in ("c51", "qr_dqn", "rem", "ensemble_dqn", "sarsa"))
-    for broad in (offrl.collect("random", "CartPole-v1", episodes=200), rare_action_pays()):
-        assert not chosen("dqn", broad).warning
+    assert not chosen("dqn", rare_action_pays()).warning
+
+
+@pytest.mark.parametrize(("rows", "actions"), [(600, 2), (5000, 4), (20_000, 10)])
+def test_chance_does_not_make_a_random_log_narrow(rows, actions):
+    rng = np.random.default_rng(0)
+    data = offrl.Dataset.from_arrays(rng.normal(size=(rows, 4)), rng.integers(actions, size=rows), np.ones(rows))
+    assert not chosen("dqn", data).warning
 
 
 @pytest.mark.parametrize("algo", ["cql", "bcq", pytest.param("iql", marks=pytest.mark.slow)])

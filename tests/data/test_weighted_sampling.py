@@ -57,6 +57,17 @@ def test_skill_is_favoured():
     assert weights[1::2].sum() > 0.99 * weights.sum()
 
 
+def test_a_constant_reward_does_not_favour_episodes_that_were_cut_later():
+    rng = np.random.default_rng(0)
+    lengths = rng.integers(50, 150, 100)
+    actions = rng.normal(size=100).repeat(lengths) + rng.normal(size=lengths.sum())
+    arrays = {"observations": rng.normal(size=len(actions)), "actions": actions}
+    arrays["timeouts"] = np.isin(np.arange(len(actions)), lengths.cumsum() - 1)
+    plain, moved = (offrl.Dataset.from_arrays(**arrays, rewards=actions + constant) for constant in (0, 10))
+    assert skill(moved).share > 0.8
+    np.testing.assert_allclose(return_weights(moved, 20), return_weights(plain, 20), rtol=1e-3)
+
+
 def test_luck_is_not_favoured():
     rng = np.random.default_rng(0)
     stakes = rng.random((EPISODES, LENGTH))

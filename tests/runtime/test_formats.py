@@ -68,6 +68,8 @@ def test_an_unfinished_run_resumes_and_says_that_the_release_changed(number, alg
     assert (stored.step, stored.interrupted) == (8, True)
     with pytest.raises(offrl.OffrlError, match=r"config\.critic_learning_rate"):
         resume(algo, folder, critic_learning_rate=0.5)
+    with pytest.raises(offrl.OffrlError, match="before the setting n_step"):
+        resume(algo, folder, n_step=5)
     run = resume(algo, folder)
     assert (run.step, run.rows[0]) == (16, stored.rows[0])
     np.testing.assert_allclose(run.policies[0].act([[0], [10], [21]]).ravel(), actions, atol=1e-5)
