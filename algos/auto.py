@@ -23,8 +23,9 @@ def horizon(data: Dataset) -> int:
 
 
 def weight_decay(data: Dataset) -> float:
-    """Few rows are soon memorised. Over a long horizon the backups compound the decay's bias."""
-    return round(min(100 / math.sqrt(len(data)) / horizon(data) ** 0.25, 2.0), 3)
+    """Few rows are soon memorised. Backups compound the pull towards 0, which is harmless if rewards are centred."""
+    strength = 100 / horizon(data) ** 0.25 if data.terminals.any() else 150
+    return round(min(strength / math.sqrt(len(data)), 2.0), 3)
 
 
 def choose_settings(data: Dataset, most_steps: int, most_n_step: int) -> Choice:
