@@ -7,7 +7,7 @@ import pytest
 
 import offrl
 from offrl.envs.suite import mazes
-from offrl.experiments import suite
+from offrl.experiments import suite, time_to_policy
 from offrl.runtime.suite import catalogue, playing
 from tests.helpers import train
 
@@ -103,6 +103,16 @@ def test_the_launcher_shows_held_out_logs_apart(tmp_path):
     assert [(row["log"], row["held_out"]) for row in rows[:4:2]] == [("cartpole-expert", False), ("grid-stitch", True)]
     assert [(row["group"], row["logs"]) for row in rows[4::2]] == [("tuned", 1), ("held_out", 1), ("all", 2)]
     assert (tmp_path / "suite.png").exists()
+
+
+@pytest.mark.slow
+def test_auto_is_timed_beside_the_peers_stored_curve(tmp_path):
+    config = time_to_policy.get_config()
+    config.update(logs="cartpole-expert", steps="100", repeats=1, episodes=2)
+    ours, *_, peer = time_to_policy.run(config, tmp_path)
+    assert (ours["method"], ours["updates"]) == ("offrl auto", 100)
+    assert (peer["method"], peer["updates"], peer["score"]) == ("d3rlpy CQL", 50_000, 100)
+    assert (tmp_path / "time_to_policy.png").exists()
 
 
 @pytest.mark.slow
