@@ -26,7 +26,7 @@ from offrl.data.sampling import Sampling
 
 @struct.dataclass
 class Config(td3.Config):
-    shift: float = traced(0.06, "how far the policy departs from the log, where actions span [-1, 1]")
+    shift: float = traced(0.03, "how far the policy departs from the log, where actions span [-1, 1]")
     relative_shift: float = traced(0.16, "it departs by at least this share of the log's scatter", "[0, 1)")
     batch_size: int = redefault(td3.Config, "batch_size", 128)
     hidden_sizes: tuple[int, ...] = redefault(td3.Config, "hidden_sizes", (128, 128))

@@ -19,7 +19,7 @@ def learned(data, **options):
     return offrl.train("auto", data, progress=False, **options).policies[0]
 
 
-@pytest.mark.parametrize(("scatter", "length"), [(0.04, 0.02), (0.2, 0.06), (0.25, 0.06), (0.6, 0.432)])
+@pytest.mark.parametrize(("scatter", "length"), [(0.04, 0.02), (0.1, 0.03), (0.25, 0.04), (0.6, 0.432)])
 def test_the_shift_follows_the_scatter(scatter, length):
     assert continuous.shift_length(scatter, continuous.Config()) == pytest.approx(length)
 
@@ -33,8 +33,8 @@ def test_the_actor_regresses_on_shifted_actions(units):
             lambda _: ClippedNormal(actions, 1.0), lambda s, a: units * (s * a).T, batch, continuous.Config()
         )
 
-    # The slopes 1 and -7 have a root mean square of 5, and the scatter is 0.2.
-    targets = np.array([[0.2 + 0.06 / 5], [-0.2 - 0.06 * 7 / 5]])
+    # The slopes 1 and -7 have a root mean square of 5, and the shift is 0.16 of a scatter of 0.2.
+    targets = np.array([[0.2 + 0.032 / 5], [-0.2 - 0.032 * 7 / 5]])
     value, gradient = jax.value_and_grad(loss)(jnp.zeros((2, 1)))
     assert value == pytest.approx(np.square(targets).mean())
     np.testing.assert_allclose(gradient, -targets, rtol=1e-5)
