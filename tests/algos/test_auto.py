@@ -98,9 +98,9 @@ def test_it_passes_over_a_gamble_that_made_the_best_episodes(kind):
     rng, rows = np.random.default_rng(0), 20_000
     observations = np.c_[np.arange(rows) % 10, rng.normal(size=rows)]
     bets = rng.integers(2, size=rows) if kind == "discrete" else rng.random(rows)
-    rewards = 0.5 * (1 - bets) + 5 * bets * (rng.random(rows) < 0.04)
+    rewards = 0.5 * (1 - bets) + 25 * bets * (rng.random(rows) < 0.01)
     data = offrl.Dataset.from_arrays(observations, bets, rewards, observations[:, 0] == 9)
-    assert bets.reshape(-1, 10)[np.argsort(data.returns)[-50:]].mean() > 0.5
+    assert bets.reshape(-1, 10)[np.argsort(data.returns)[-80:]].mean() > 0.5
     assert learned(data).act(observations).mean() < 0.1
 
 
