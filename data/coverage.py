@@ -62,7 +62,8 @@ def in_order(data: Dataset) -> bool:
 
 def compounding(data: Dataset) -> float:
     """How far the errors of backups can add up: from 0 where every step terminates, to 1 in long episodes."""
-    return float(min((~data.terminals).sum() / max(data.terminals.sum(), 1) / LONG_EPISODE, 1))
+    ends = data.terminals.sum()
+    return float(min((len(data) - ends) / ends / LONG_EPISODE, 1)) if ends else 1.0
 
 
 def novelty(data: Dataset) -> float:

@@ -48,7 +48,8 @@ def test_iql_losses():
 
 def test_iql_settles_on_the_expectile_and_its_weighted_policy():
     data = offrl.Dataset.from_arrays(np.ones(2), [0, 1], [0, 1], terminals=[1, 1])
-    run = train("iql", data, 4000, {"reward_scaling": "none", "batch_size": 256, "observation_scaling": "none"})
+    paper = actor_critic.PAPER | {"beta": 3.0, "critic_weight_decay": 0.0}
+    run = train("iql", data, 4000, paper | {"batch_size": 256})
     assert run.states[0].value.params(jnp.ones((1, 1))).item() == approx(0.7, abs=0.02)
     np.testing.assert_allclose(losses.advantage_weights(jnp.array([-0.7, 0.3]), 3, 100), [0.1225, 2.4596], atol=1e-4)
     assert math.exp(run.policies[0].log_prob(1, 1)) == approx(0.9526, abs=0.01)
