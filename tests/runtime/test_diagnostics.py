@@ -38,7 +38,7 @@ def reporting(q_mean):
 
 def test_diagnostics_are_in_the_users_units_and_in_words():
     data, other = (log_of(np.full(40, action), action_bounds=(0, 100)) for action in (25.0, 100.0))
-    run = train(reporting(3), data, held_out=other)
+    run = train(reporting(3), data, config={"reward_scaling": "rms"}, held_out=other)
     assert run.history["action_distance"].iloc[-1] == approx(1)
     assert run.diagnosis == [
         "Mean Q of the logged actions: 15, where the rewards allow at most 500.",
