@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 import pandas as pd
+from matplotlib import ticker
 from ml_collections import ConfigDict
 
 import offrl
@@ -52,6 +53,7 @@ def run(config: ConfigDict, workdir: Path | None) -> launch.Rows:
         for method, curve in curves.groupby("method", sort=False):
             axes.semilogx(curve["seconds"], curve["score"], "o-", label=method)
         axes.set(xlabel="seconds of one core, compiling included", ylabel="normalised score", ylim=(0, None))
+        axes.xaxis.set(major_locator=ticker.LogLocator(subs=(1, 2, 5)), minor_formatter=ticker.NullFormatter())
         axes.xaxis.set_major_formatter("{x:g}")
         axes.legend()
         launch.save(figure, workdir / "time_to_policy.png")
