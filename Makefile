@@ -19,7 +19,7 @@ endif
 INSTALLED := .venv/installed
 LINKED := .venv/linked-$(firstword $(shell echo $(SOURCES) | cksum))
 
-.PHONY: install demo test test-slow test-all lint
+.PHONY: install demo test test-slow test-all lint docs
 
 install: $(LINKED)
 
@@ -38,6 +38,10 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache --no-logo
+
+docs: install
+	$(BIN)/sphinx-build --quiet --fail-on-warning docs build/docs
 
 $(MADE):
 	"$(FOUND)" -m venv --clear .venv

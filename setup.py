@@ -8,7 +8,11 @@ ROOTS = {"offrl": "api"} | {f"offrl.{folder}": folder for folder in FOLDERS}
 setup(
     package_dir=ROOTS,
     packages=[*ROOTS, *(f"{name}.{inner}" for name, folder in ROOTS.items() for inner in find_packages(folder))],
-    package_data={"offrl": ["py.typed"], "offrl.experiments": ["*.csv"], "offrl.runtime.suite": ["policies/*/*/*"]},
+    package_data={
+        "offrl": ["py.typed"],
+        "offrl.experiments.benchmarks": ["*.csv"],
+        "offrl.runtime.suite": ["policies/*/*/*"],
+    },
     install_requires=[
         "absl-py>=2.5",
         "chex>=0.1.92",
@@ -46,13 +50,17 @@ setup(
         "tpu": ["jax[tpu]"],
         "dev": [
             "build",
+            "furo",
             "hypothesis",
+            "import-linter",
             "ipykernel",
             "mypy",
+            "myst-parser",
             "nbclient",
             "pytest",
             "pytest-xdist",
             "ruff",
+            "sphinx",
             "submitit",
             "xlsxwriter",
         ],

@@ -1,126 +1,76 @@
-"""Settings that algorithms share, and the checked way from a user's values to a `Config`."""
+"""The settings that algorithms share. Each algorithm's `Config` adds its own, and restates the defaults that matter."""
 
-import dataclasses
-import math
-import numbers
-from collections.abc import Mapping
-from typing import Any
-
-import numpy as np
 from flax import struct
 
-from offrl.data.errors import OffrlError, unknown
+from offrl.algos.optim import OPTIMIZERS, Optimizer
+from offrl.algos.settings import ANY, NON_NEGATIVE, POSITIVE, Settings, scheduled, static, traced
 from offrl.data.scalers import REWARD_SCALINGS
 from offrl.nets.encoders import ENCODERS
 from offrl.nets.precision import PRECISIONS
 
-ANY, POSITIVE, NON_NEGATIVE = "(-inf, inf)", "(0, inf)", "[0, inf)"
+# All that an algorithm's file needs to declare its `Config`.
+__all__ = [
+    "ANY",
+    "NON_NEGATIVE",
+    "POSITIVE",
+    "ModelConfig",
+    "NetworkConfig",
+    "SolverConfig",
+    "ValueConfig",
+    "scheduled",
+    "static",
+    "traced",
+]
 
-
-def traced[T](default: T, doc: str, within: str = NON_NEGATIVE) -> T:
-    """A number that jit traces, so that a sweep over it is one program. `within` is an interval like "(0, 1]"."""
-    return struct.field(default=default, metadata={"doc": doc, "within": within})
-
-
-def static[T](default: T, doc: str, within: str | tuple[str, ...] = POSITIVE) -> T:
-    """A setting that fixes shapes, switches code or prepares data. `within` is an interval or the choices."""
-    return struct.field(pytree_node=False, default=default, metadata={"doc": doc, "within": within})
-
-
-def redefault[T](config: type, name: str, default: T) -> T:
-    """An inherited setting with another default."""
-    field = next(field for field in dataclasses.fields(config) if field.name == name)
-    return dataclasses.field(default=default, metadata=field.metadata)
+OBSERVATION_SCALINGS = ("standard", "none")
 
 
 @struct.dataclass
-class NetworkConfig:
+class NetworkConfig(Settings):
     """For any algorithm that trains networks on batches."""
 
-    batch_size: int = static(256, "samples in each update")
-    hidden_sizes: tuple[int, ...] = static((256, 256), "widths of each network's hidden layers")
-    precision: str = static("auto", "of wide layers in training; auto is bfloat16 where it is native", PRECISIONS)
-    encoder: str = static("auto", "convolutions for image observations", ENCODERS)
-    frame_stack: int = static(1, "how many of the latest observations the networks see")
-    observation_scaling: str = static("standard", "'standard' is zero mean and unit deviation", ("standard", "none"))
-    return_weight: float = static(0.0, "how strongly batches favour the episodes that were played well", "[0, 100]")
-    total_steps: int = traced(1_000_000, "what schedules span; the run's steps unless given", POSITIVE)
+    batch_size: int = static(256, "The number of samples in each update.")
+    hidden_sizes: tuple[int, ...] = static((256, 256), "The widths of each network's hidden layers.")
+    optimizer: Optimizer = static("adam", "The networks' optimiser. In Python, any of optax's will do.", OPTIMIZERS)
+    precision: str = static("auto", "The number format in training; auto is bfloat16 where it is native.", PRECISIONS)
+    encoder: str = static("auto", "The network that reads image observations.", ENCODERS)
+    frame_stack: int = static(1, "The number of latest observations that the networks see.")
+    observation_scaling: str = static("standard", "'standard' gives mean 0 and variance 1.", OBSERVATION_SCALINGS)
+    return_weight: float = static(0.0, "Above 0, batches favour the episodes that were played well.", "[0, 100]")
+    total_steps: int = traced(1_000_000, "The steps that schedules span; by default, the run's.", POSITIVE)
 
 
 @struct.dataclass
 class ValueConfig(NetworkConfig):
     """For those that also learn from rewards."""
 
-    discount: float = traced(0.99, "weight of the next step's value", "[0, 1]")
-    n_step: int = static(1, "logged rewards summed before the backup; over 1 leans towards the logged policy")
+    discount: float = traced(0.99, "The discount γ, which weighs the next step's value.", "[0, 1]")
+    n_step: int = static(1, "The number of logged rewards in a target. Over 1, it leans to the behaviour policy.")
     reward_scaling: str = static(
-        "standard", "'rms' is size 1, and 'standard' also centres where it may", REWARD_SCALINGS
+        "standard", "'rms' scales rewards to a size of 1, and 'standard' also centres them if safe.", REWARD_SCALINGS
     )
-    reward_scale: float = static(1.0, "multiplies rewards after `reward_scaling`")
-    reward_shift: float = static(0.0, "is added to rewards last", ANY)
+    reward_scale: float = static(1.0, "Rewards are multiplied by this, after `reward_scaling`.")
+    reward_shift: float = static(0.0, "This is added to the rewards last.", ANY)
 
 
 @struct.dataclass
-class SolverConfig:
+class ModelConfig(Settings):
+    """For those that use a dynamics model, which the runtime then fits before they train."""
+
+    model_members: int = static(7, "The number of Gaussian models in the ensemble.", "[1, 1000]")
+    model_elite_share: float = static(0.71, "This share of the members, the most accurate, make rollouts.", "(0, 1]")
+    model_hidden_sizes: tuple[int, ...] = static((128, 128, 128), "The widths of each member's hidden layers.")
+    model_steps: int = static(5000, "The most updates of a member. It stops once its held-out error stalls.")
+    model_patience: int = static(5, "The epochs that may pass without a 1% gain in that error.", NON_NEGATIVE)
+    model_batch_size: int = static(256, "The number of samples in each update of a member.")
+    model_learning_rate: float = static(3e-3, "A member's first learning rate, which follows a cosine to zero.")
+    model_weight_decay: float = static(0.01, "A member's weight decay, decoupled as in AdamW.", NON_NEGATIVE)
+
+
+@struct.dataclass
+class SolverConfig(Settings):
     """For solvers, which work in the log's own reward units."""
 
-    discount: float = traced(0.99, "weight of the next step's value", "[0, 1]")
-    observation_scaling: str = redefault(NetworkConfig, "observation_scaling", "none")
-    state_encoding: str = static("number", "of an observation that is a state's number", ("number", "one_hot"))
-
-
-def is_traced(field: dataclasses.Field[Any]) -> bool:
-    return bool(field.metadata.get("pytree_node", True))
-
-
-def settings_of(config: Any) -> dict[str, Any]:
-    return {field.name: getattr(config, field.name) for field in dataclasses.fields(config)}
-
-
-def changed_settings(before: Any, after: Any) -> dict[str, Any]:
-    """What they were before. Only settings that offrl declares are known to be plain values."""
-    declared = (field.name for field in dataclasses.fields(before) if "doc" in field.metadata)
-    return {name: getattr(before, name) for name in declared if getattr(before, name) != getattr(after, name)}
-
-
-def with_settings[T](config: T, values: Mapping[str, Any]) -> T:
-    """`config` with these values, each checked against its field's type and range."""
-    fields = {field.name: field for field in dataclasses.fields(config)}  # type: ignore[arg-type]
-    checked = {}
-    for name, value in values.items():
-        if name not in fields:
-            raise unknown("setting", name, fields)
-        # A setting of ours whose default is None takes a number, or None to derive it from the data.
-        optional = fields[name].default is None and "within" in fields[name].metadata
-        like = 0.0 if optional else getattr(config, name)
-        within = fields[name].metadata.get("within")
-        checked[name] = None if optional and value is None else _checked(name, value, like, within)
-    return dataclasses.replace(config, **checked)  # type: ignore[type-var]
-
-
-def _checked(name: str, value: Any, like: Any, within: str | tuple[str, ...] | None) -> Any:
-    value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
-    if isinstance(like, tuple):
-        if not isinstance(value, list | tuple):
-            raise OffrlError(f"The setting {name} must be a list like {like}, not {value!r}.")
-        return tuple(_checked(name, item, like[0] if like else None, within) for item in value)
-    if isinstance(like, bool | str):
-        if not isinstance(value, type(like)):
-            raise OffrlError(f"The setting {name} must be a {type(like).__name__} like {like!r}, not {value!r}.")
-        if isinstance(within, tuple) and value not in within:
-            raise unknown(name, value, within)
-    elif isinstance(like, numbers.Real):
-        whole = isinstance(like, int)
-        if isinstance(value, bool) or not isinstance(value, numbers.Real) or (whole and value % 1 != 0):
-            raise OffrlError(f"The setting {name} must be {'a whole' if whole else 'a'} number, not {value!r}.")
-        if math.isnan(value) or (isinstance(within, str) and not _inside(float(value), within)):
-            raise OffrlError(f"The setting {name} must lie in {within or ANY}, not {value!r}.")
-        return int(value) if whole else float(value)  # type: ignore[call-overload]
-    return value
-
-
-def _inside(value: float, interval: str) -> bool:
-    low, high = map(float, interval[1:-1].split(","))
-    return (low <= value if interval[0] == "[" else low < value) and (
-        value <= high if interval[-1] == "]" else value < high
-    )
+    discount: float = traced(0.99, "The discount γ, which weighs the next step's value.", "[0, 1]")
+    observation_scaling: str = static("none", "'standard' gives mean 0 and variance 1.", OBSERVATION_SCALINGS)
+    state_encoding: str = static("number", "How an observation that numbers a state is read.", ("number", "one_hot"))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from flax import struct
 from jax import Array
 
-from offrl.algos.config import NetworkConfig, ValueConfig
+from offrl.algos.config import ModelConfig, NetworkConfig, ValueConfig
 from offrl.algos.revisions import Revised, library_edits
 from offrl.data.batch import Observations, Spec
 from offrl.data.errors import OffrlError
@@ -65,7 +65,7 @@ class Algorithm:
 
     name: str
     Config: Any
-    act: Callable[..., tuple[Array, Any]]
+    act: Any = None
     init: Any = None  # a solver has `solve` in place of these two
     update: Any = None
     solve: Callable[..., dict[str, Any]] | None = None
@@ -93,6 +93,17 @@ class Algorithm:
             raise OffrlError(f"The Config of {name} must be a flax.struct.dataclass.")
         found = {function: getattr(module, function) for function in FUNCTIONS if hasattr(module, function)}
         return cls(name, module.Config, module=module, **found, **fields).afresh()
+
+    @classmethod
+    def without_policy(cls, module: Any) -> Algorithm:
+        """What fits a model or an estimator's network: `Config`, `init` and `update`, with nothing to act."""
+        found = {name: getattr(module, name) for name in ("init", "update", "sampling") if hasattr(module, name)}
+        return cls(module.__name__.rpartition(".")[2], module.Config, **found)
+
+    @property
+    def model_based(self) -> bool:
+        """Whether the runtime fits it a dynamics model, which `refresh` gets as `prepared["model"]`."""
+        return issubclass(self.Config, ModelConfig)
 
     def afresh(self) -> Algorithm:
         """The code as it is now. A user's may have been edited since JAX last traced it."""

@@ -46,6 +46,7 @@ def lambda_return(
 @jax.jit
 def sums_to_go(rewards: Array, continues: Array) -> Array:
     """Each row's reward plus all that follow it, while each row `continues` into the next."""
+    chex.assert_equal_shape([rewards, continues])
 
     def back(later: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
         total = row[0] + jnp.where(row[1], later, 0)
@@ -62,12 +63,19 @@ def critic_loss(q_values: Array, targets: Array) -> Array:
 
 def expectile_loss(errors: Array, expectile: float) -> Array:
     """Squared error that weighs underestimates, where target - prediction > 0, by `expectile`."""
+    chex.assert_rank(expectile, 0)
     return jnp.where(errors > 0, expectile, 1 - expectile) * jnp.square(errors)
 
 
 def advantage_weights(advantages: Array, beta: float, max_weight: float) -> Array:
     """min(exp(beta * A), max_weight), held constant."""
+    chex.assert_rank([beta, max_weight], 0)
     return jax.lax.stop_gradient(jnp.minimum(jnp.exp(beta * advantages), max_weight))
+
+
+def effective_share(weights: Array) -> Array:
+    """A scalar: the weights' effective sample size as a share of the batch. It is 1 if they are equal."""
+    return weights.mean() ** 2 / ((weights**2).mean() + 1e-30)
 
 
 def relative_value(q_values: Array) -> Array:
@@ -77,18 +85,21 @@ def relative_value(q_values: Array) -> Array:
 
 def mean_discrepancy(first: Array, second: Array, kernel: str, width: float) -> Array:
     """The MMD between two sets of draws of shape (draws, batch, dimensions). Pairs of a draw with itself count."""
+    chex.assert_rank([first, second], 3)
+    chex.assert_equal_shape_suffix([first, second], 2)
 
-    def likeness(left: Array, right: Array) -> Array:
+    def mean_kernel(left: Array, right: Array) -> Array:
         offsets = left[:, None] - right
         distances = (jnp.abs(offsets) if kernel == "laplacian" else jnp.square(offsets)).sum(-1)
         return jnp.exp(-distances / width).mean((0, 1))
 
-    squared = likeness(first, first) + likeness(second, second) - 2 * likeness(first, second)
+    squared = mean_kernel(first, first) + mean_kernel(second, second) - 2 * mean_kernel(first, second)
     return jnp.sqrt(jnp.maximum(squared, 0) + 1e-6)
 
 
 def soft_maximum(q_values: Array, log_densities: Array, temperature: float) -> Array:
     """Estimates T log ∫ exp(Q/T) da from proposals along axis -2, drawn with these log-densities."""
+    chex.assert_equal_shape_suffix([q_values, log_densities], 2)
     weighted = q_values / temperature - jax.lax.stop_gradient(log_densities)
     return temperature * (jax.nn.logsumexp(weighted, -2) - jnp.log(q_values.shape[-2]))
 

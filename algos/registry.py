@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from offrl.algos.config import settings_of, with_settings
 from offrl.algos.interface import Algorithm
+from offrl.algos.settings import settings_of, with_settings
 from offrl.data.arguments import settings_dict
 from offrl.data.errors import OffrlError, unknown
 

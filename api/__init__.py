@@ -11,48 +11,48 @@ if TYPE_CHECKING:
     from offrl.data.errors import OffrlError, OffrlWarning
     from offrl.envs.jax_env import JaxEnv
     from offrl.loading import load
-    from offrl.runtime.deciding import act
-    from offrl.runtime.dynamics import Dynamics, fit_dynamics, load_dynamics
+    from offrl.runtime.dynamics.dynamics import Dynamics, fit_dynamics, load_dynamics
     from offrl.runtime.export.exporting import export
-    from offrl.runtime.finetuning import finetune
+    from offrl.runtime.interact.rollouts import collect, evaluate
     from offrl.runtime.ope.estimation import estimate
     from offrl.runtime.ope.result import Estimate
-    from offrl.runtime.policy import Policy, load_policy
+    from offrl.runtime.policy.deciding import act
+    from offrl.runtime.policy.policy import Policy, load_policy
+    from offrl.runtime.policy.rewards import Reward, load_reward
     from offrl.runtime.report.page import report
-    from offrl.runtime.rewards import Reward, load_reward
-    from offrl.runtime.rollouts import collect, evaluate
-    from offrl.runtime.run import Run, load_run
     from offrl.runtime.selection.selecting import Selection, select
-    from offrl.runtime.training import train
+    from offrl.runtime.training.finetune import finetune
+    from offrl.runtime.training.run import Run, load_run
+    from offrl.runtime.training.train import train
     from offrl.sweeping import sweep
 
 _HOMES = {
     "Dataset": "data",
-    "Dynamics": "runtime.dynamics",
+    "Dynamics": "runtime.dynamics.dynamics",
     "Estimate": "runtime.ope.result",
     "JaxEnv": "envs.jax_env",
     "OffrlError": "data.errors",
     "OffrlWarning": "data.errors",
-    "Policy": "runtime.policy",
-    "Reward": "runtime.rewards",
-    "Run": "runtime.run",
+    "Policy": "runtime.policy.policy",
+    "Reward": "runtime.policy.rewards",
+    "Run": "runtime.training.run",
     "Selection": "runtime.selection.selecting",
-    "act": "runtime.deciding",
-    "collect": "runtime.rollouts",
+    "act": "runtime.policy.deciding",
+    "collect": "runtime.interact.rollouts",
     "estimate": "runtime.ope.estimation",
-    "evaluate": "runtime.rollouts",
+    "evaluate": "runtime.interact.rollouts",
     "export": "runtime.export.exporting",
-    "finetune": "runtime.finetuning",
-    "fit_dynamics": "runtime.dynamics",
+    "finetune": "runtime.training.finetune",
+    "fit_dynamics": "runtime.dynamics.dynamics",
     "load": "loading",
-    "load_dynamics": "runtime.dynamics",
-    "load_policy": "runtime.policy",
-    "load_reward": "runtime.rewards",
-    "load_run": "runtime.run",
+    "load_dynamics": "runtime.dynamics.dynamics",
+    "load_policy": "runtime.policy.policy",
+    "load_reward": "runtime.policy.rewards",
+    "load_run": "runtime.training.run",
     "report": "runtime.report.page",
     "select": "runtime.selection.selecting",
     "sweep": "sweeping",
-    "train": "runtime.training",
+    "train": "runtime.training.train",
 }
 __all__ = [
     "Dataset",

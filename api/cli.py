@@ -47,7 +47,7 @@ def main(argv: list[str] | None = None) -> None:
 
 @contextlib.contextmanager
 def plain_messages() -> Iterator[None]:
-    """Errors that a user can mend exit with one line, and warnings print as one. Bugs keep their traceback."""
+    """Errors that a user can fix exit with one line, and warnings print as one. Bugs keep their traceback."""
     from offrl.data.errors import OffrlError
 
     with warnings.catch_warnings():

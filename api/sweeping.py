@@ -15,10 +15,10 @@ import offrl
 from offrl.algos import registry
 from offrl.data import Dataset
 from offrl.data.errors import OffrlError, unknown
-from offrl.runtime import workdir as folders
 from offrl.runtime.report import page
-from offrl.runtime.resuming import has_finished
-from offrl.runtime.training import execute, plan
+from offrl.runtime.storage import workdir as folders
+from offrl.runtime.training.resuming import has_finished
+from offrl.runtime.training.train import execute, plan
 
 
 @dataclasses.dataclass(frozen=True)

@@ -159,5 +159,5 @@ def _read_continuous(actions: np.ndarray, bounds: tuple[Any, Any] | None) -> tup
     if (outside := np.argwhere(space.outside(actions))).size:
         row, column = outside[0]
         problem = f"{flat[row, column]:g} is outside the declared bounds [{low[column]:g}, {high[column]:g}]"
-        raise BadCell("actions", row, f"{problem}; mend the row or widen action_bounds.", column)
+        raise BadCell("actions", row, f"{problem}; fix the row or widen action_bounds.", column)
     return actions, space

@@ -1,4 +1,4 @@
-"""Replay buffers: tables that are written to, oldest rows first, in segments of shape (time, lanes).
+"""Replay buffers: tables that are written to, oldest rows first, in segments of shape (time, num_envs).
 
 For the unit "steps" every column may have further axes, so that one row holds a whole sequence.
 """
@@ -16,8 +16,8 @@ from offrl.data.table import Table
 
 def empty_buffer(segment: Batch, capacity: int, codec: Codec | None = None) -> Table:
     """A buffer for segments shaped like this one. With a codec they are raw; without, already encoded."""
-    time, lanes = segment.rewards.shape[:2]
-    rows = max(capacity // lanes, time) * lanes
+    time, num_envs = segment.rewards.shape[:2]
+    rows = max(capacity // num_envs, time) * num_envs
 
     def allocate(column: Any, copies: int = 1) -> Any:
         return jax.tree.map(lambda leaf: jnp.zeros((copies * rows, *leaf.shape[2:]), leaf.dtype), column)
@@ -37,22 +37,22 @@ def empty_buffer(segment: Batch, capacity: int, codec: Codec | None = None) -> T
         codec=codec,
         candidates=jnp.zeros(rows, jnp.int32),
         candidate_count=jnp.int32(0),
-        lanes=lanes,
+        num_envs=num_envs,
     )
 
 
 def add(buffer: Table, segment: Batch, unit: str, positions: Array | None = None) -> Table:
     """Writes a segment and indexes the buffer for `unit`.
 
-    `positions` counts each step from its episode's start; without it every lane starts afresh.
+    `positions` counts each step from its episode's start; without it every environment starts afresh.
     Steps that are not `valid` are never sampled.
     """
-    time, lanes = segment.rewards.shape[:2]
+    time, num_envs = segment.rewards.shape[:2]
     if positions is None:
-        positions = jnp.broadcast_to(jnp.arange(time)[:, None], (time, lanes))
+        positions = jnp.broadcast_to(jnp.arange(time)[:, None], (time, num_envs))
     if segment.valid is not None:
         positions = jnp.where(segment.valid, positions, -1)
-    rows = (buffer.head + jnp.arange(time * lanes)) % buffer.capacity
+    rows = (buffer.head + jnp.arange(time * num_envs)) % buffer.capacity
 
     def write(column: Any, values: Any, where: Array = rows) -> Any:
         return jax.tree.map(
@@ -68,6 +68,6 @@ def add(buffer: Table, segment: Batch, unit: str, positions: Array | None = None
         terminals=write(buffer.terminals, segment.terminals),
         positions=write(buffer.positions, positions),
         extras=write(buffer.extras, dict(segment.extras or {})),
-        head=(buffer.head + time * lanes) % buffer.capacity,
-        size=jnp.minimum(buffer.size + time * lanes, buffer.capacity),
+        head=(buffer.head + time * num_envs) % buffer.capacity,
+        size=jnp.minimum(buffer.size + time * num_envs, buffer.capacity),
     ).indexed(unit)

@@ -18,7 +18,7 @@ def read_propensities(column: Any, steps: int, space: ActionSpace) -> np.ndarray
     discrete = isinstance(space, DiscreteActions)
     if (strays := np.flatnonzero((values <= 0) | ~np.isfinite(values) | (discrete & (values > 1 + 1e-6)))).size:
         expected = "a probability above 0 and at most 1" if discrete else "a density above 0"
-        raise BadCell("propensities", strays[0], f"{values[strays[0]]:g} is not {expected}; mend the cell.")
+        raise BadCell("propensities", strays[0], f"{values[strays[0]]:g} is not {expected}; fix the cell.")
     return values
 
 
@@ -31,5 +31,5 @@ def check_masks(masks: np.ndarray, actions: np.ndarray, space: ActionSpace) -> D
     if space.size != width:
         raise OffrlError(f"action_masks have {width} columns for {space.size} actions; pass action_labels to match.")
     if (forbidden := np.flatnonzero(~masks[np.arange(len(masks)), space.indices(actions)])).size:
-        raise BadCell("action_masks", forbidden[0], "the logged action is not allowed; mend the mask.")
+        raise BadCell("action_masks", forbidden[0], "the logged action is not allowed; fix the mask.")
     return space

@@ -180,7 +180,7 @@ def as_float32(values: np.ndarray, name: str, first_row: int = 0) -> np.ndarray:
         row, column = np.argwhere(~np.isfinite(converted.reshape(len(values), -1)))[0]
         raise OffrlError(
             f"{name}, row {first_row + row}, column {column}: {values[row].ravel()[column]} is not a finite "
-            "float32 number; mend the cell or remove its episode."
+            "float32 number; fix the cell or remove its episode."
         )
     return converted
 

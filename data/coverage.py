@@ -91,7 +91,7 @@ def seldom_tried(data: Dataset) -> float:
 
 
 def action_scatter(data: Dataset) -> tuple[float, float]:
-    """The deviation of continuous actions in a given state, and over the whole log, where they span [-1, 1]."""
+    """The standard deviation of continuous actions in a given state, and overall, where they span [-1, 1]."""
     space, regression = data.action_space, Regression.on(data, np.random.default_rng(0))
     assert not isinstance(space, DiscreteActions)
     (low, high), actions = space.bounds, data.actions[regression.rows].reshape(len(regression.rows), -1)

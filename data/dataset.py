@@ -303,5 +303,5 @@ def check_states(values: np.ndarray, states: range, name: str) -> None:
     if (strays := np.argwhere((values < states.start) | (values >= states.stop) | (values % 1 != 0))).size:
         raise OffrlError(
             f"{name}, row {strays[0, 0]}: {values[tuple(strays[0])]:g} is not a state number from {states.start} to "
-            f"{states.stop - 1}; mend it."
+            f"{states.stop - 1}; fix it."
         )

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 
 class OffrlError(ValueError):
-    """A mistake the user can mend. The message is one line that names the cause and the cure."""
+    """A mistake the user can fix. The message is one line that names the cause and the cure."""
 
     def __init__(self, message: str, example: str = ""):
         super().__init__(f"{message}\n{example}" if example else message)

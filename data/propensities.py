@@ -35,7 +35,7 @@ class Sample(NamedTuple):
     features: np.ndarray
     actions: np.ndarray  # positions in `names`
     names: list[str]
-    chances: np.ndarray  # the most that each propensity could have been before it was rounded
+    probabilities: np.ndarray  # the most that each propensity could have been before it was rounded
 
 
 def fault(data: Dataset) -> str | None:
@@ -81,7 +81,7 @@ def _signs(data: Dataset, propensities: np.ndarray) -> Iterator[str]:
         sample = Sample(features, actions, names, np.minimum(given + _rounding(given), 1))
     yield from _too_common(sample)
     if isinstance(space, DiscreteActions):
-        yield from _too_certain(given, sample.chances)
+        yield from _too_certain(given, sample.probabilities)
         yield from _too_even(given, sample)
         if complete:
             yield from _more_than_certain(given, sample)
@@ -109,14 +109,14 @@ def _in_ranges(space: ContinuousActions, features: np.ndarray, actions: np.ndarr
     edges, inside = np.linspace(low[first], high[first], count + 1), ((flat > low) & (flat < high))[:, moving].all(1)
     names = [f"an action from {edges[index]:.3g} to {edges[index + 1]:.3g}" for index in range(count)]
     with np.errstate(over="ignore"):
-        chances = np.where(inside & moving.any(), densities * np.prod((high - low)[moving]) / count, np.inf)
-    return Sample(features, np.searchsorted(edges[1:-1], flat[:, first]), names, np.maximum(chances, 1e-300))
+        probabilities = np.where(inside & moving.any(), densities * np.prod((high - low)[moving]) / count, np.inf)
+    return Sample(features, np.searchsorted(edges[1:-1], flat[:, first]), names, np.maximum(probabilities, 1e-300))
 
 
-def _winnings(chances: np.ndarray) -> np.ndarray:
+def _winnings(probabilities: np.ndarray) -> np.ndarray:
     """For each stake and step, the log of what a right guess leaves over what a wrong one does."""
     stakes = np.array(STAKES)[:, None]
-    return np.log1p(stakes / (1 - stakes) / (1 + SLACK) / chances)
+    return np.log1p(stakes / (1 - stakes) / (1 + SLACK) / probabilities)
 
 
 def _won(winnings: np.ndarray, guesses: np.ndarray | int, bets: int) -> np.ndarray:
@@ -127,7 +127,7 @@ def _won(winnings: np.ndarray, guesses: np.ndarray | int, bets: int) -> np.ndarr
 
 def _too_common(sample: Sample) -> Iterator[str]:
     """Bets on each action: in all steps, and in those where one feature has one value or lies in one quartile."""
-    size, winnings = len(sample.names), _winnings(sample.chances)
+    size, winnings = len(sample.names), _winnings(sample.probabilities)
     for number, column in enumerate([np.zeros(len(sample.actions)), *sample.features.T]):
         values = np.unique(column)
         cells = np.searchsorted(values if len(values) <= MAX_CELLS else np.quantile(column, (0.25, 0.5, 0.75)), column)
@@ -135,21 +135,21 @@ def _too_common(sample: Sample) -> Iterator[str]:
         sums = np.stack([np.bincount(pairs, each, len(counts) * size) for each in winnings], 1)
         bets = len(sums) * (sample.features.shape[1] if number else 1)
         for pair in np.flatnonzero(_won(sums, counts.repeat(size), bets))[:1]:
-            times = (1 / sample.chances[pairs == pair]).sum() / counts[pair // size]
+            times = (1 / sample.probabilities[pairs == pair]).sum() / counts[pair // size]
             where = "at some observations, " if number else ""
             yield f"{where}{sample.names[pair % size]} is logged {times:.3g} times as often as they allow"
 
 
-def _excess(right: np.ndarray, chances: np.ndarray) -> float | None:
+def _excess(right: np.ndarray, probabilities: np.ndarray) -> float | None:
     """How many times too often one guess for each step is right, if that is beyond chance."""
-    won = _won(_winnings(chances[right]).sum(1), len(right), 1)
-    return float((1 / chances[right]).sum() / len(right)) if won else None
+    won = _won(_winnings(probabilities[right]).sum(1), len(right), 1)
+    return float((1 / probabilities[right]).sum() / len(right)) if won else None
 
 
 def _too_even(given: np.ndarray, sample: Sample) -> Iterator[str]:
     """Of two actions, either one's propensity says which was the less likely, so that is a fair guess."""
     uneven = (np.abs(given - 0.5) > TIE) & (given < 1)
-    if len(sample.names) == 2 and (times := _excess(given[uneven] < 0.5, sample.chances[uneven])):
+    if len(sample.names) == 2 and (times := _excess(given[uneven] < 0.5, sample.probabilities[uneven])):
         yield f"the less likely of the two actions is logged {times:.3g} times as often as they allow"
 
 
@@ -167,14 +167,14 @@ def _too_predictable(sample: Sample) -> Iterator[str]:
     distances = np.square(examples).sum(1) - 2 * features[asked] @ examples.T
     votes = chosen[distances.argpartition(NEIGHBOURS - 1, 1)[:, :NEIGHBOURS]].sum(1)
     for scores in (features[asked] @ slopes, votes):
-        if times := _excess(seen[scores.argmax(1)] == sample.actions[asked], sample.chances[asked]):
+        if times := _excess(seen[scores.argmax(1)] == sample.actions[asked], sample.probabilities[asked]):
             yield f"the usual action for an observation is logged {times:.3g} times as often as they allow"
 
 
-def _too_certain(given: np.ndarray, chances: np.ndarray) -> Iterator[str]:
+def _too_certain(given: np.ndarray, probabilities: np.ndarray) -> Iterator[str]:
     """Where one action has q > 1 - t, the others are drawn with chance 1 - q, and have propensities under t."""
     for rare in RARE:
-        owed, seen = (given > 1 - rare) * (1 / chances - 1), given <= rare * (1 + SLACK)
+        owed, seen = (given > 1 - rare) * (1 / probabilities - 1), given <= rare * (1 + SLACK)
         if (1 - SLACK) * owed.sum() - seen.sum() > ERRORS * np.sqrt(np.square(owed).sum() + owed.sum()):
             yield (
                 f"they call for a share of at least {owed.mean():.2g} of the steps to have one under {rare}, and "

@@ -78,6 +78,9 @@ class Sampling:
     def uses(self, name: str) -> bool:
         return any(source.name == name for source in self.sources)
 
+    def only_log(self) -> Sampling:
+        return dataclasses.replace(self, sources=(Source(LOG),))
+
     def counts(self, batch_size: int) -> dict[str, int]:
         """How many rows of a batch come from each source. They follow each other in the sources' order."""
         shares = np.cumsum([0, *(source.share for source in self.sources)])

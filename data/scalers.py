@@ -11,7 +11,7 @@ MIN_RELATIVE_RANGE = 0.1
 
 
 def moments(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Mean, population deviation and constancy of each column. Constant columns get a deviation of 1."""
+    """Each column's mean, standard deviation and constancy. A constant one gets a standard deviation of 1."""
     origin = values[0].astype(np.float64)
     total, squares = np.zeros_like(origin), np.zeros_like(origin)
     for _, chunk in columns.chunks(values):

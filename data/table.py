@@ -17,14 +17,17 @@ UNITS = ("transitions", "steps", "sarsa", "episodes")
 LOG_PROPENSITIES = "log_propensities"
 
 
+def _usable(unit: str, terminals: Any, has_successor: Any, continues: Any) -> Any:
+    """A terminal step needs nothing after it. Any other needs what its unit bootstraps from."""
+    return terminals | {"transitions": has_successor, "sarsa": continues}.get(unit, True)
+
+
 def usable_steps(data: Dataset, unit: str) -> np.ndarray:
-    """`Table.holds` for a log that is still on the host."""
-    needed = {"transitions": data.has_successor, "sarsa": data.store.continues}.get(unit, True)
-    return data.terminals | needed
+    return _usable(unit, data.terminals, data.has_successor, data.store.continues)
 
 
 class Table(struct.PyTreeNode):
-    """A ring of rows in time order. `lanes` episodes are interleaved, so a step's sequel is `lanes` rows on."""
+    """A ring of rows in time order. `num_envs` episodes are interleaved, so a step's sequel is `num_envs` rows on."""
 
     observations: Any  # the rows' own, then successors that are stored apart
     masks: Any  # row for row with `observations`, or None
@@ -40,7 +43,7 @@ class Table(struct.PyTreeNode):
     candidates: Any = None  # the rows that a sample may start from, padded; see `indexed`
     candidate_count: Any = None
     weighted: Any = None  # the candidates again, each as often as its episode's weight says
-    lanes: int = struct.field(pytree_node=False, default=1)
+    num_envs: int = struct.field(pytree_node=False, default=1)
 
     @classmethod
     def from_dataset(cls, data: Dataset, codec: Codec) -> Table:
@@ -69,20 +72,16 @@ class Table(struct.PyTreeNode):
 
     def neighbours(self, rows: Array, offsets: Any) -> tuple[Array, Array]:
         """The rows `offsets` steps later, and whether they lie in the same episode. Those that do not stay put."""
-        moved = (rows + offsets * self.lanes) % self.capacity
-        age = (rows - self.head + self.size) % self.capacity + offsets * self.lanes
+        moved = (rows + offsets * self.num_envs) % self.capacity
+        age = (rows - self.head + self.size) % self.capacity + offsets * self.num_envs
         position = self.positions[rows] + offsets
         inside = (age >= 0) & (age < self.size) & (position >= 0) & (self.positions[moved] == position)
         return jnp.where(inside, moved, rows), inside
 
     def holds(self, unit: str, rows: Array) -> Array:
         """Whether each row has all that the sampling unit needs."""
-        written = self.positions[rows] >= 0
-        if unit == "transitions":
-            return written & (self.terminals[rows] | (self.successors[rows] != rows))
-        if unit == "sarsa":
-            return written & (self.terminals[rows] | self.neighbours(rows, 1)[1])
-        return written
+        usable = _usable(unit, self.terminals[rows], self.successors[rows] != rows, self.neighbours(rows, 1)[1])
+        return (self.positions[rows] >= 0) & usable
 
     def index(self, unit: str) -> tuple[Array, Array]:
         """The rows that samples of `unit` may start from, padded with zeros, and their count."""

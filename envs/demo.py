@@ -50,13 +50,13 @@ def demo_log(name: str) -> Dataset:
 def controller_log(env: str, controller: Controller, episodes: int, name: str) -> Dataset:
     with contextlib.closing(EnvPool(env, width=50, seed=[0], episodes=episodes)) as pool:
         steps = controlled_steps(pool, controller, np.random.default_rng(0))
-        return dataclasses.replace(dataset_of(steps, pool.lanes[0].env, name=name), env=env)
+        return dataclasses.replace(dataset_of(steps, pool.workers[0].env, name=name), env=env)
 
 
 def controlled_steps(pool: EnvPool, controller: Controller, rng: np.random.Generator) -> Iterator[tuple[Outcome, Any]]:
-    space: Any = pool.lanes[0].env.action_space
+    space: Any = pool.workers[0].env.action_space
     while pool.running:
-        actions = controller(np.array([lane.view.row or lane.view.parts[""] for lane in pool.lanes]), rng)
+        actions = controller(np.array([worker.view.row or worker.view.parts[""] for worker in pool.workers]), rng)
         actions = actions.astype(space.dtype).reshape(-1, *space.shape)
         actions = actions.clip(space.low, space.high) if space.shape else actions
         yield from ((step, action) for step, action in zip(pool.step(list(actions)), actions, strict=True) if step)

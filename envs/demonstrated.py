@@ -59,7 +59,7 @@ class Cue(gymnasium.Env):
 def demonstrations(task: Callable[[], gymnasium.Env], episodes: int, seed: int = 0) -> Dataset:
     """Episodes of a task's own demonstrator."""
     pool, steps = EnvPool(task, 1, [seed], episodes), []
-    env: Any = pool.lanes[0].env
+    env: Any = pool.workers[0].env
     while pool.running:
         action = env.demonstrate()
         steps.append((pool.step([action])[0], action))

@@ -75,7 +75,7 @@ class Outcome(NamedTuple):
 
 
 @dataclasses.dataclass
-class Lane:
+class Worker:
     env: gymnasium.Env
     view: View
     episode: int
@@ -94,19 +94,20 @@ class EnvPool:
         envs = [make_env(env) for _ in range(width)]
         if len({id(env.unwrapped) for env in envs}) < width:
             raise OffrlError("The environment factory returned the same object twice; make a new one on each call.")
-        self.lanes = [Lane(env, self._reset(env, episode), episode) for episode, env in enumerate(envs)]
+        self.workers = [Worker(env, self._reset(env, episode), episode) for episode, env in enumerate(envs)]
         self.max_steps = max_steps or getattr(envs[0].spec, "max_episode_steps", None) or MAX_EPISODE_STEPS
         self.capped = 0  # episodes that only `max_steps` ended
         self._started = width
 
     @property
     def running(self) -> bool:
-        return any(lane.running for lane in self.lanes)
+        return any(worker.running for worker in self.workers)
 
     def step(self, actions: Sequence[Any]) -> list[Outcome | None]:
-        """Steps every running lane, and starts the next episode where one ends."""
+        """Steps every running worker, and starts the next episode where one ends."""
         return [
-            self._step(lane, action) if lane.running else None for lane, action in zip(self.lanes, actions, strict=True)
+            self._step(worker, action) if worker.running else None
+            for worker, action in zip(self.workers, actions, strict=True)
         ]
 
     def start_no_more(self) -> None:
@@ -115,40 +116,45 @@ class EnvPool:
 
     def trace(self) -> dict[str, Any]:
         """Enough JSON to bring a new pool to this state. Environments cannot be saved without pickle."""
-        lanes = [[lane.episode, np.array(lane.actions).tolist()] for lane in self.lanes]
-        return {"started": self._started, "lanes": lanes}
+        workers = [[worker.episode, np.array(worker.actions).tolist()] for worker in self.workers]
+        return {"started": self._started, "lanes": workers}
 
     def replay(self, trace: dict[str, Any]) -> None:
         self._started = trace["started"]
-        for lane, (episode, actions) in zip(self.lanes, trace["lanes"], strict=True):
-            self._begin(lane, episode)
-            for action in np.array(actions, lane.env.action_space.dtype):
-                self._step(lane, action)
+        for worker, (episode, actions) in zip(self.workers, trace["lanes"], strict=True):
+            self._begin(worker, episode)
+            for action in np.array(actions, worker.env.action_space.dtype):
+                self._step(worker, action)
 
     def close(self) -> None:
-        for lane in self.lanes:
-            lane.env.close()
+        for worker in self.workers:
+            worker.env.close()
 
     def _reset(self, env: gymnasium.Env, episode: int) -> View:
         return _view(*env.reset(seed=int(np.random.SeedSequence([*self._seed, episode]).generate_state(1)[0])))
 
-    def _begin(self, lane: Lane, episode: int) -> None:
-        lane.view, lane.episode, lane.last_reward, lane.actions = self._reset(lane.env, episode), episode, 0.0, []
+    def _begin(self, worker: Worker, episode: int) -> None:
+        worker.view, worker.episode, worker.last_reward, worker.actions = (
+            self._reset(worker.env, episode),
+            episode,
+            0.0,
+            [],
+        )
 
-    def _step(self, lane: Lane, action: Any) -> Outcome:
-        observation, reward, terminal, timeout, info = lane.env.step(action)
-        position, after = len(lane.actions), _view(observation, info)
+    def _step(self, worker: Worker, action: Any) -> Outcome:
+        observation, reward, terminal, timeout, info = worker.env.step(action)
+        position, after = len(worker.actions), _view(observation, info)
         capped = position + 1 >= self.max_steps and not (terminal or timeout)
         outcome = Outcome(
-            lane.episode, position, lane.view, after, float(reward), bool(terminal), bool(timeout) or capped
+            worker.episode, position, worker.view, after, float(reward), bool(terminal), bool(timeout) or capped
         )
         self.capped += capped
-        lane.view, lane.last_reward = after, outcome.reward
-        lane.actions.append(action)
+        worker.view, worker.last_reward = after, outcome.reward
+        worker.actions.append(action)
         if outcome.terminal or outcome.timeout:
-            lane.running = self._started < self._episodes
-            if lane.running:
-                self._begin(lane, self._started)
+            worker.running = self._started < self._episodes
+            if worker.running:
+                self._begin(worker, self._started)
                 self._started += 1
         return outcome
 

@@ -193,7 +193,7 @@ def _numbers(values: Any, name: str) -> np.ndarray:
     except TypeError, ValueError:
         raise OffrlError(f"{name} must be a rectangular array of numbers.") from None
     if not np.isfinite(array).all():
-        raise OffrlError(f"{name} must be finite; mend the NaN or infinite entries.")
+        raise OffrlError(f"{name} must be finite; fix the NaN or infinite entries.")
     return array
 
 

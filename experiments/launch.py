@@ -19,7 +19,7 @@ from offrl.commands.shared import table
 from offrl.data.errors import unknown
 from offrl.data.outputs import writable
 from offrl.devices import use_cpu_cores
-from offrl.runtime import files
+from offrl.runtime.storage import files
 
 type Rows = list[dict[str, Any]]
 TABLE, CHECKSUMS = "table.csv", ".offrl-outputs.json"

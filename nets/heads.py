@@ -23,7 +23,7 @@ class Categorical(nn.Module):
 
 
 class Gaussian(nn.Module):
-    """A Gaussian with one deviation for all states. Actions beyond the bounds are clipped."""
+    """A Gaussian with one standard deviation for all states. Actions beyond the bounds are clipped."""
 
     size: int
     tanh_mean: bool = True
@@ -39,7 +39,7 @@ class Gaussian(nn.Module):
 
 
 class TanhGaussian(nn.Module):
-    """A squashed Gaussian whose deviation depends on the state, as in SAC."""
+    """A squashed Gaussian whose standard deviation depends on the state, as in SAC."""
 
     size: int
 

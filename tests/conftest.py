@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import jax
@@ -27,3 +28,11 @@ def public_data():
     if not os.environ.get("OFFRL_TEST_DATA"):
         pytest.skip("OFFRL_TEST_DATA does not name a folder of public data")
     return Path(os.environ["OFFRL_TEST_DATA"])
+
+
+@pytest.fixture
+def ctrl_c():
+    """A function that presses it. A shell's background jobs would ignore the signal."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield lambda: signal.raise_signal(signal.SIGINT)
+    signal.signal(signal.SIGINT, previous)

@@ -1,12 +1,12 @@
-"""Chooses its settings from the log, and clones it with a shift up the critics' slope (after Fujimoto and Gu, 2021).
+"""Chooses its settings from the log, and clones it with a shift up the critics' gradient (after Fujimoto and Gu, 2021).
 
 `td3` with LayerNorm critics and n-step targets. With g = ∇_a Σ_i Q_i(s,π(s)), the actor regresses on shifted actions:
 
     L(π) = E[(π(s) - a - δ g / rms(g))²]
     δ = max(min(σ / 2, shift), relative_shift σ, 2σ³),    σ = rms(π(s) - a)
 
-Only the slope's direction counts, so the rewards' units do not. σ is how widely the log scatters around the policy: a
-narrow log is cloned, and past σ = 0.44, where nearly every action was tried, the last term outgrows the cloning.
+Only g's direction counts, so the rewards' units do not. σ is how widely the log scatters around the policy: a narrow
+log is cloned, and past σ = 0.44, where nearly every action was tried, the last term outgrows the cloning.
 Every other row of a batch is drawn by `return_weight`, and the actor learns from those alone.
 """
 
@@ -17,27 +17,31 @@ from jax import Array
 
 from offrl import nets
 from offrl.algos import auto
-from offrl.algos.config import redefault, traced
+from offrl.algos.config import traced
 from offrl.algos.continuous import td3
 from offrl.algos.interface import Choice, Metrics
+from offrl.algos.optim import LearningRate
 from offrl.data import Batch, Dataset
 from offrl.data.sampling import Sampling
 
 
 @struct.dataclass
 class Config(td3.Config):
-    shift: float = traced(0.03, "how far the policy departs from the log, where actions span [-1, 1]")
-    relative_shift: float = traced(0.16, "it departs by at least this share of the log's scatter", "[0, 1)")
-    batch_size: int = redefault(td3.Config, "batch_size", 128)
-    hidden_sizes: tuple[int, ...] = redefault(td3.Config, "hidden_sizes", (128, 128))
-    critic_layer_norm: bool = redefault(td3.Config, "critic_layer_norm", True)
-    actor_learning_rate: float = redefault(td3.Config, "actor_learning_rate", 4e-3)
-    critic_learning_rate: float = redefault(td3.Config, "critic_learning_rate", 4e-3)
-    actor_decay: bool = redefault(td3.Config, "actor_decay", True)
-    critic_decay: bool = redefault(td3.Config, "critic_decay", True)
-    actor_period: int = redefault(td3.Config, "actor_period", 1)
-    target_rate: float = redefault(td3.Config, "target_rate", 0.025)
-    reward_scale: float = redefault(td3.Config, "reward_scale", 0.2)
+    shift: float = traced(0.03, "How far the policy departs from the log, where actions span [-1, 1].")
+    relative_shift: float = traced(0.16, "It departs by at least this share of the log's scatter.", "[0, 1)")
+
+    batch_size: int = 128
+    hidden_sizes: tuple[int, ...] = (128, 128)
+    discount: float = 0.99
+    critics: int = 2
+    actor_learning_rate: LearningRate = 4e-3
+    critic_learning_rate: LearningRate = 4e-3
+    target_rate: float = 0.025
+    actor_decay: bool = True
+    critic_decay: bool = True
+    critic_layer_norm: bool = True
+    reward_scale: float = 0.2
+    actor_period: int = 1
 
 
 PRESETS = {"finetune": auto.FINETUNE}
@@ -55,6 +59,9 @@ def sampling(config: Config) -> Sampling:
     return Sampling(weighted_every=2)
 
 
+State, init = td3.State, td3.init
+
+
 def rms(values: Array) -> Array:
     return jnp.sqrt(jnp.square(values).mean())
 
@@ -67,8 +74,8 @@ def shift_length(scatter: Array, config: Config) -> Array:
 def actor_loss(actor: nets.Network, critics: nets.Network, batch: Batch, config: Config) -> Array:
     actions = actor(batch.observations).mode()
     held = jax.lax.stop_gradient(actions)
-    slopes = jax.grad(lambda actions: critics(batch.observations, actions).sum())(held)
-    shifts = shift_length(rms(held - batch.actions), config) * slopes / (rms(slopes) + 1e-12)
+    gradients = jax.grad(lambda actions: critics(batch.observations, actions).sum())(held)
+    shifts = shift_length(rms(held - batch.actions), config) * gradients / (rms(gradients) + 1e-12)
     return jnp.square(actions - batch.actions - shifts).mean()
 
 
@@ -83,5 +90,4 @@ def update(state: td3.State, batch: Batch, key: Array, config: Config) -> tuple[
     )
 
 
-State, init = td3.State, td3.init
 acting_params, act, log_prob = td3.acting_params, td3.act, td3.log_prob

@@ -22,7 +22,7 @@ from offrl.algos import acting, behaviours, losses
 from offrl.algos.config import POSITIVE, static, traced
 from offrl.algos.continuous import actor_critic
 from offrl.algos.interface import Metrics
-from offrl.algos.optim import Adam
+from offrl.algos.optim import Adam, LearningRate, TrainState
 from offrl.data import Batch, Spec
 
 LOG_MULTIPLIER_RANGE = (-5.0, 10.0)
@@ -30,15 +30,25 @@ LOG_MULTIPLIER_RANGE = (-5.0, 10.0)
 
 @struct.dataclass
 class Config(actor_critic.Config):
-    mmd_threshold: float = traced(0.05, "ε: the discrepancy that is allowed")
-    mmd_kernel: str = static("laplacian", "exp(-|x - y|₁ / width) or exp(-|x - y|² / width)", losses.KERNELS)
-    mmd_width: float = traced(20.0, "of the kernel: the paper's 2σ", POSITIVE)
-    mmd_samples: int = static(5, "actions from each side", "[2, inf)")
-    minimum_weight: float = traced(0.75, "of the lowest critic in the backup; the highest has the rest", "[0, 1]")
-    backup_actions: int = static(5, "the backup takes the best of this many draws of a'")
-    candidates: int = static(10, "the policy acts with the best of this many draws")
-    kl_weight: float = static(0.05, "of the VAE's KL, beside its mean squared error")
-    cloning_share: float = traced(0.04, "share of `total_steps` in which the actor only follows b", "[0, 1]")
+    mmd_threshold: float = traced(0.05, "The discrepancy ε from the behaviour policy that is allowed.")
+    mmd_kernel: str = static("laplacian", "The kernel: exp(-|x-y|₁ / width) or exp(-|x-y|² / width).", losses.KERNELS)
+    mmd_width: float = traced(20.0, "The width of the kernel, which is the paper's 2σ.", POSITIVE)
+    mmd_samples: int = static(5, "The number of actions drawn from each side of the MMD.", "[2, inf)")
+    minimum_weight: float = traced(0.75, "The lowest critic's weight in the backup; the rest is the top's.", "[0, 1]")
+    backup_actions: int = static(5, "The backup takes the best of this many draws of the next action.")
+    candidates: int = static(10, "The policy acts with the best of this many draws under Q; 1 turns that off.")
+    kl_weight: float = static(0.05, "The weight of the VAE's KL term, beside its mean squared error.")
+    cloning_share: float = traced(
+        0.04, "For this share of `total_steps`, the actor only follows the behaviour.", "[0, 1]"
+    )
+
+    batch_size: int = 256
+    hidden_sizes: tuple[int, ...] = (256, 256)
+    discount: float = 0.99
+    critics: int = 2
+    actor_learning_rate: LearningRate = 1e-3
+    critic_learning_rate: LearningRate = 1e-3
+    target_rate: float = 0.005
 
 
 PRESETS = {
@@ -57,7 +67,8 @@ def init(key: Array, spec: Spec, config: Config) -> State:
     return State.create(
         nets.actor(actor_key, spec, config, nets.heads.TanhGaussian),
         actor_critic.make_critics(critic_key, spec, config),
-        behaviour=Adam.create(nets.generative_actor(behaviour_key, spec, config, head)),
+        config.optimizer,
+        behaviour=TrainState.create(nets.generative_actor(behaviour_key, spec, config, head), config.optimizer),
         log_multiplier=Adam.create(jnp.zeros(())),
     )
 
@@ -86,10 +97,22 @@ def multiplier_loss(log_multiplier: Array, mmd: Array, config: Config) -> Array:
 
 @jax.jit
 def update(state: State, batch: Batch, key: Array, config: Config) -> tuple[State, Metrics]:
-    state, metrics = behaviours.step_beside(state, batch, key, actor_loss, critic_loss, config)
-    gradient = jax.grad(multiplier_loss)(state.log_multiplier.params, metrics["mmd"], config)
+    behaviour_key, actor_key, critic_key = jax.random.split(key, 3)
+    behaviour_gradients, behaviour_metrics = jax.grad(behaviours.loss, has_aux=True)(
+        state.behaviour.params, batch, behaviour_key
+    )
+    actor_gradients, actor_metrics = jax.grad(actor_loss, has_aux=True)(
+        state.actor.params, state, batch, actor_key, config
+    )
+    critic_gradients, critic_metrics = jax.grad(critic_loss, has_aux=True)(
+        state.critics.params, state, batch, critic_key, config
+    )
+    behaviour = state.behaviour.step(behaviour_gradients, config.critic_learning_rate)
+    state = actor_critic.apply_gradients(state, actor_gradients, critic_gradients, config)
+    gradient = jax.grad(multiplier_loss)(state.log_multiplier.params, actor_metrics["mmd"], config)
     log_multiplier = state.log_multiplier.step(gradient, config.critic_learning_rate).clip(*LOG_MULTIPLIER_RANGE)
-    return state.replace(log_multiplier=log_multiplier), metrics | {"multiplier": jnp.exp(log_multiplier.params)}
+    metrics = actor_metrics | critic_metrics | behaviour_metrics | {"multiplier": jnp.exp(log_multiplier.params)}
+    return state.replace(behaviour=behaviour, log_multiplier=log_multiplier), metrics
 
 
 acting_params, act = acting.actor_and_critics, acting.best_candidate

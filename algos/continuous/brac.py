@@ -18,24 +18,33 @@ from jax import Array
 
 from offrl import nets
 from offrl.algos import acting, behaviours, losses
-from offrl.algos.behaviours import State
 from offrl.algos.config import POSITIVE, static, traced
 from offrl.algos.continuous import actor_critic
 from offrl.algos.interface import Metrics
-from offrl.algos.optim import Adam
+from offrl.algos.optim import LearningRate, TrainState
 from offrl.data import Batch, Spec
 from offrl.data.batch import Observations
 
 
 @struct.dataclass
 class Config(actor_critic.Config):
-    divergence: str = static("kl", "KL(π‖b), or the maximum mean discrepancy", ("kl", "mmd"))
-    kl_weight: float = traced(0.1, "in units of the scaled reward; larger values clone the log")
-    mmd_weight: float = traced(3.0, "the same, for the smaller MMD")
-    mmd_samples: int = static(5, "actions from each side", "[2, inf)")
-    mmd_width: float = traced(20.0, "of the Laplacian kernel", POSITIVE)
-    penalise_value: bool = static(True, "the divergence is charged in the critics' target too")
-    cloning_share: float = traced(0.04, "share of `total_steps` in which the actor only follows b", "[0, 1]")
+    divergence: str = static("kl", "The penalty is KL(π‖b), or the maximum mean discrepancy.", ("kl", "mmd"))
+    kl_weight: float = traced(0.1, "The KL's weight, in scaled rewards. Larger values clone the log.")
+    mmd_weight: float = traced(3.0, "The MMD's weight, in scaled rewards. Larger values clone the log.")
+    mmd_samples: int = static(5, "The number of actions drawn from each side of the MMD.", "[2, inf)")
+    mmd_width: float = traced(20.0, "The width of the MMD's Laplacian kernel.", POSITIVE)
+    penalise_value: bool = static(True, "The divergence is charged in the critics' target too.")
+    cloning_share: float = traced(
+        0.04, "For this share of `total_steps`, the actor only follows the behaviour.", "[0, 1]"
+    )
+
+    batch_size: int = 256
+    hidden_sizes: tuple[int, ...] = (256, 256)
+    discount: float = 0.99
+    critics: int = 2
+    actor_learning_rate: LearningRate = 1e-3
+    critic_learning_rate: LearningRate = 1e-3
+    target_rate: float = 0.005
 
 
 PRESETS = {
@@ -44,10 +53,14 @@ PRESETS = {
 }
 
 
+State = behaviours.State
+
+
 def init(key: Array, spec: Spec, config: Config) -> State:
     critic_key, *keys = jax.random.split(key, 3)
     actor, behaviour = (nets.actor(key, spec, config, nets.heads.TanhGaussian) for key in keys)
-    return State.create(actor, actor_critic.make_critics(critic_key, spec, config), behaviour=Adam.create(behaviour))
+    critics = actor_critic.make_critics(critic_key, spec, config)
+    return State.create(actor, critics, config.optimizer, behaviour=TrainState.create(behaviour, config.optimizer))
 
 
 def penalties(
@@ -84,7 +97,19 @@ def critic_loss(critics: nets.Network, state: State, batch: Batch, key: Array, c
 
 @jax.jit
 def update(state: State, batch: Batch, key: Array, config: Config) -> tuple[State, Metrics]:
-    return behaviours.step_beside(state, batch, key, actor_loss, critic_loss, config)
+    behaviour_key, actor_key, critic_key = jax.random.split(key, 3)
+    behaviour_gradients, behaviour_metrics = jax.grad(behaviours.loss, has_aux=True)(
+        state.behaviour.params, batch, behaviour_key
+    )
+    actor_gradients, actor_metrics = jax.grad(actor_loss, has_aux=True)(
+        state.actor.params, state, batch, actor_key, config
+    )
+    critic_gradients, critic_metrics = jax.grad(critic_loss, has_aux=True)(
+        state.critics.params, state, batch, critic_key, config
+    )
+    behaviour = state.behaviour.step(behaviour_gradients, config.critic_learning_rate)
+    state = actor_critic.apply_gradients(state, actor_gradients, critic_gradients, config)
+    return state.replace(behaviour=behaviour), actor_metrics | critic_metrics | behaviour_metrics
 
 
 acting_params, act, log_prob = acting.acting_params, acting.act, acting.log_prob

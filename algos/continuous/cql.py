@@ -7,10 +7,12 @@
 
 The integral is estimated from N proposals: uniform, from π(·|s) and from π(·|s'). With `lagrange`, w G_i becomes
 m w (G_i - threshold), and m >= 0 climbs on that term. The authors' code leaves out the estimate's 1/N, so its
-gap is larger by log N and its thresholds include w; the antmaze preset converts theirs.
+gap is larger by log N and its thresholds include w; the antmaze preset converts theirs. w was chosen for
+locomotion rewards of about 4 a step, hence the default `reward_scale`.
 """
 
 import math
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,10 +21,10 @@ from jax import Array
 
 from offrl import nets
 from offrl.algos import losses
-from offrl.algos.config import ANY, POSITIVE, redefault, static, traced
+from offrl.algos.config import ANY, POSITIVE, static, traced
 from offrl.algos.continuous import actor_critic, sac
 from offrl.algos.interface import Metrics
-from offrl.algos.optim import Adam
+from offrl.algos.optim import Adam, LearningRate
 from offrl.data import Batch, Spec
 
 MAX_LOG_MULTIPLIER = math.log(1e6)
@@ -30,15 +32,24 @@ MAX_LOG_MULTIPLIER = math.log(1e6)
 
 @struct.dataclass
 class Config(sac.Config):
-    penalty_weight: float = traced(5.0, "w: 0 is plain SAC")
-    temperature: float = traced(1.0, "T of the soft maximum", POSITIVE)
-    lagrange: bool = static(False, "tune the penalty until the gap meets `gap_threshold`")
-    gap_threshold: float = traced(0.0, "the gap that the Lagrange form allows", ANY)
-    proposals: int = static(3, "actions of each of the three kinds; they take most of the time")
-    backup_actions: int = static(1, "the backup takes the best of this many draws of a'")
-    cloning_share: float = traced(0.04, "share of `total_steps` in which the actor only clones", "[0, 1]")
-    # w was chosen for locomotion rewards, which are about 4 a step.
-    reward_scale: float = redefault(sac.Config, "reward_scale", 4.0)
+    penalty_weight: float = traced(5.0, "The weight w of the conservative penalty. At 0 this is SAC.")
+    temperature: float = traced(1.0, "The temperature T of the soft maximum.", POSITIVE)
+    lagrange: bool = static(False, "Tunes the penalty until the gap meets `gap_threshold`.")
+    gap_threshold: float = traced(0.0, "The gap that the Lagrange form allows.", ANY)
+    proposals: int = static(3, "The number of proposed actions of each of three kinds. They take most of the time.")
+    backup_actions: int = static(1, "The backup takes the best of this many draws of the next action.")
+    cloning_share: float = traced(
+        0.04, "For this share of `total_steps`, the actor only follows the behaviour.", "[0, 1]"
+    )
+
+    batch_size: int = 256
+    hidden_sizes: tuple[int, ...] = (256, 256)
+    discount: float = 0.99
+    critics: int = 2
+    actor_learning_rate: LearningRate = 1e-3
+    critic_learning_rate: LearningRate = 1e-3
+    target_rate: float = 0.005
+    reward_scale: float = 4.0
 
 
 _PAPER = {**sac.PRESETS["locomotion"], "hidden_sizes": (256, 256, 256), "actor_learning_rate": 1e-4, "proposals": 10}
@@ -59,7 +70,7 @@ def init(key: Array, spec: Spec, config: Config) -> State:
 
 def actor_loss(actor: nets.Network, state: State, batch: Batch, key: Array, config: Config) -> tuple[Array, Metrics]:
     policy = actor(batch.observations)
-    q_values, entropies = sac.values_and_entropies(policy, state.critics.params, batch.observations, key, sac.minimum)
+    q_values, entropies = sac.values_and_entropies(policy, sac.minimum(state.critics.params), batch.observations, key)
     cloning = state.step < config.cloning_share * config.total_steps
     gains = jnp.where(cloning, policy.log_prob(batch.actions), q_values)
     loss = -(gains + jnp.exp(state.log_alpha.params) * entropies).mean()
@@ -78,48 +89,59 @@ def propose(actor: nets.Network, batch: Batch, key: Array, config: Config) -> tu
     return jnp.concatenate([actions for actions, _ in drawn]), jnp.concatenate([density for _, density in drawn])
 
 
-def critic_loss(
-    critics: nets.Network, state: State, batch: Batch, key: Array, config: Config, floors: Array | None = None
-) -> tuple[Array, Metrics]:
-    """The policy's proposals are not pushed below `floors`, which `cal_ql` gives for each state."""
+class QValues(NamedTuple):
+    """All that the critics' loss reads."""
+
+    logged: Array  # (members, batch)
+    proposed: Array  # (members, 3 * proposals, batch)
+    log_densities: Array  # of the proposals
+    next_values: Array
+
+
+def evaluate(critics: nets.Network, state: State, batch: Batch, key: Array, config: Config) -> QValues:
     backup_key, proposal_key = jax.random.split(key)
     actor = state.actor.params
     next_actions = actor(batch.next_observations).sample(seed=backup_key, sample_shape=config.backup_actions)
     next_values = state.target_critics(batch.next_observations, next_actions).max(1).min(0)
-
     proposals, log_densities = propose(actor, batch, proposal_key, config)
-    scored = critics(batch.observations, jnp.concatenate([batch.actions[None], proposals]))
-    q_values, proposed = scored[:, 0], scored[:, 1:]
-    if floors is not None:
-        from_policy = jnp.arange(len(proposals))[:, None] >= config.proposals
-        proposed = jnp.where(from_policy, jnp.maximum(proposed, floors), proposed)
-    gaps = (losses.soft_maximum(proposed, log_densities, config.temperature) - q_values).mean(-1)
+    q_values = critics(batch.observations, jnp.concatenate([batch.actions[None], proposals]))
+    return QValues(q_values[:, 0], q_values[:, 1:], log_densities, next_values)
 
-    td_loss, metrics = actor_critic.td_loss(q_values, batch, next_values, config)
+
+def conservative_loss(q: QValues, state: State, batch: Batch, config: Config) -> tuple[Array, Metrics]:
+    gaps = (losses.soft_maximum(q.proposed, q.log_densities, config.temperature) - q.logged).mean(-1)
+    td_loss, metrics = actor_critic.td_loss(q.logged, batch, q.next_values, config)
     penalty = config.penalty_weight * jnp.exp(state.log_multiplier.params) * gaps.sum()
     return td_loss + penalty, metrics | {"gap": gaps.mean()}
+
+
+def critic_loss(critics: nets.Network, state: State, batch: Batch, key: Array, config: Config) -> tuple[Array, Metrics]:
+    return conservative_loss(evaluate(critics, state, batch, key, config), state, batch, config)
 
 
 def multiplier_loss(log_multiplier: Array, gap: Array, config: Config) -> Array:
     return -jnp.exp(log_multiplier) * config.penalty_weight * (gap - config.gap_threshold)
 
 
+def step_multiplier[S: State](state: S, gap: Array, config: Config) -> tuple[S, Metrics]:
+    if not config.lagrange:
+        return state, {}
+    gradient = jax.grad(multiplier_loss)(state.log_multiplier.params, gap, config)
+    log_multiplier = state.log_multiplier.step(gradient, config.critic_learning_rate).clip(None, MAX_LOG_MULTIPLIER)
+    return state.replace(log_multiplier=log_multiplier), {"multiplier": jnp.exp(log_multiplier.params)}
+
+
 @jax.jit
-def update[S: State](
-    state: S, batch: Batch, key: Array, config: Config, floors: Array | None = None
-) -> tuple[S, Metrics]:
+def update(state: State, batch: Batch, key: Array, config: Config) -> tuple[State, Metrics]:
     actor_key, critic_key = jax.random.split(key)
-    moved, metrics = sac.step(
+    stepped, metrics = sac.step(
         state,
         lambda actor: actor_loss(actor, state, batch, actor_key, config),
-        lambda critics: critic_loss(critics, state, batch, critic_key, config, floors),
+        lambda critics: critic_loss(critics, state, batch, critic_key, config),
         config,
     )
-    if not config.lagrange:
-        return moved, metrics
-    gradient = jax.grad(multiplier_loss)(state.log_multiplier.params, metrics["gap"], config)
-    log_multiplier = state.log_multiplier.step(gradient, config.critic_learning_rate).clip(None, MAX_LOG_MULTIPLIER)
-    return moved.replace(log_multiplier=log_multiplier), metrics | {"multiplier": jnp.exp(log_multiplier.params)}
+    stepped, multiplier_metrics = step_multiplier(stepped, metrics["gap"], config)
+    return stepped, metrics | multiplier_metrics
 
 
 acting_params, act, log_prob = sac.acting_params, sac.act, sac.log_prob

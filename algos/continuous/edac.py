@@ -15,37 +15,49 @@ from offrl import nets
 from offrl.algos.config import static, traced
 from offrl.algos.continuous import actor_critic, sac, sac_n
 from offrl.algos.interface import Metrics
+from offrl.algos.optim import LearningRate
 from offrl.data import Batch
 
 
 @struct.dataclass
 class Config(sac.Config):
-    diversity_weight: float = traced(0.1, "η: 0 is `sac_n`")
-    critics: int = static(5, "members of the ensemble of Q-functions", "[2, 500]")
+    diversity_weight: float = traced(0.1, "The weight η of the members' similarity. At 0 this is `sac_n`.")
+    critics: int = static(5, "The number of Q-functions in the ensemble.", "[2, 500]")
+
+    batch_size: int = 256
+    hidden_sizes: tuple[int, ...] = (256, 256)
+    discount: float = 0.99
+    actor_learning_rate: LearningRate = 1e-3
+    critic_learning_rate: LearningRate = 1e-3
+    target_rate: float = 0.005
 
 
 _PAPER = {**sac_n.PAPER, "critics": 10, "diversity_weight": 1.0}
 PRESETS = {"halfcheetah": _PAPER, "hopper": {**_PAPER, "critics": 50}, "walker2d": _PAPER}
 
 
-def similarity(slopes: Array) -> Array:
-    """Σ_{i≠j} cos(g_i, g_j) / (N - 1) for slopes of shape (members, batch, dimensions), without the N² pairs."""
-    units = slopes * jax.lax.rsqrt(jnp.square(slopes).sum(-1, keepdims=True) + 1e-12)
-    return (jnp.square(units.sum(0)).sum(-1) - jnp.square(units).sum((0, -1))) / (len(slopes) - 1)
+State, init = sac.State, sac.init
+
+
+def similarity(gradients: Array) -> Array:
+    """Σ_{i≠j} cos(g_i, g_j) / (N - 1) for gradients of shape (members, batch, dimensions), without the N² pairs."""
+    units = gradients * jax.lax.rsqrt(jnp.square(gradients).sum(-1, keepdims=True) + 1e-12)
+    return (jnp.square(units.sum(0)).sum(-1) - jnp.square(units).sum((0, -1))) / (len(gradients) - 1)
 
 
 def critic_loss(
     critics: nets.Network, state: sac.State, batch: Batch, key: Array, config: Config
 ) -> tuple[Array, Metrics]:
-    def values_and_slopes(member: nets.Network) -> tuple[Array, Array]:
+    def values_and_gradients(member: nets.Network) -> tuple[Array, Array]:
         q_values, pull_back = jax.vjp(lambda actions: member(batch.observations, actions), batch.actions)
         return q_values, pull_back(jnp.ones_like(q_values))[0]
 
     # One forward pass serves both terms.
-    q_values, slopes = nets.over_members(values_and_slopes, critics)
-    td_loss, metrics = actor_critic.td_loss(q_values, batch, sac.next_values(state, batch, key), config)
-    alike = similarity(slopes).mean()
-    return td_loss + config.diversity_weight * alike, metrics | {"similarity": alike}
+    q_values, gradients = nets.over_members(values_and_gradients, critics)
+    next_values = sac.next_values(state, sac.minimum(state.target_critics), batch, key)
+    td_loss, metrics = actor_critic.td_loss(q_values, batch, next_values, config)
+    similar = similarity(gradients).mean()
+    return td_loss + config.diversity_weight * similar, metrics | {"similarity": similar}
 
 
 @jax.jit
@@ -59,5 +71,4 @@ def update(state: sac.State, batch: Batch, key: Array, config: Config) -> tuple[
     )
 
 
-State, init = sac.State, sac.init
 acting_params, act, log_prob = sac.acting_params, sac.act, sac.log_prob

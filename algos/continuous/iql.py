@@ -12,34 +12,37 @@ larger steps on standardised observations and rewards, raise β where episodes a
 Gaussian's mean, which is slow to fit actions at the bounds.
 """
 
-from collections.abc import Callable
-
 import jax
+import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
 from offrl import nets
 from offrl.algos import acting, auto, losses
-from offrl.algos.config import redefault, static, traced
-from offrl.algos.continuous import actor_critic, extraction
+from offrl.algos.config import POSITIVE, static, traced
+from offrl.algos.continuous import actor_critic
 from offrl.algos.interface import Choice, Metrics
-from offrl.algos.optim import Adam
+from offrl.algos.optim import LearningRate, TrainState, polyak
 from offrl.data import Batch, Dataset, Spec, coverage
 
-# From the actor and the logged actions' advantages to its loss.
-type Extraction = Callable[[nets.Network, Array], tuple[Array, Metrics]]
-
 
 @struct.dataclass
-class ExpectileConfig(actor_critic.Config):
-    expectile: float = traced(0.7, "τ: 0.5 evaluates the logged behaviour, near 1 its best actions", "(0, 1)")
-    value_layer_norm: bool = static(False, "LayerNorm in V's hidden layers, as in JAX-CORL")
-    actor_decay: bool = redefault(actor_critic.Config, "actor_decay", True)
+class Config(actor_critic.Config):
+    expectile: float = traced(0.7, "The expectile τ. At 0.5, V is the behaviour's value; near 1, its best.", "(0, 1)")
+    beta: float = traced(10.0, "The inverse temperature β. At 0 the policy clones the log; larger values follow A.")
+    max_weight: float = traced(100.0, "The cap on the advantage weights.", POSITIVE)
+    actor_dropout: float = static(0.0, "The dropout rate after each of the actor's hidden layers.", "[0, 1)")
+    tanh_mean: bool = static(False, "Squashes the Gaussian's mean into the bounds, where otherwise it is clipped.")
+    value_layer_norm: bool = static(False, "Puts LayerNorm in V's hidden layers.")
 
-
-@struct.dataclass
-class Config(extraction.Config, ExpectileConfig):
-    pass
+    batch_size: int = 256
+    hidden_sizes: tuple[int, ...] = (256, 256)
+    discount: float = 0.99
+    critics: int = 2
+    actor_learning_rate: LearningRate = 1e-3
+    critic_learning_rate: LearningRate = 1e-3
+    target_rate: float = 0.005
+    actor_decay: bool = True
 
 
 _PAPER = {**actor_critic.PAPER, "tanh_mean": True, "beta": 3.0, "critic_weight_decay": 0.0}
@@ -62,45 +65,70 @@ def choose_settings(data: Dataset) -> Choice:
 
 
 class State(actor_critic.State):
-    value: Adam[nets.Network]
+    """With `step`, `actor`, `critics` and `target_critics`."""
+
+    value: TrainState[nets.Network]
 
 
 def init(key: Array, spec: Spec, config: Config) -> State:
     actor_key, critic_key, value_key = jax.random.split(key, 3)
-    value = nets.value(value_key, spec, config, layer_norm=config.value_layer_norm)
+    actor = actor_critic.make_gaussian_actor(actor_key, spec, config)
     critics = actor_critic.make_critics(critic_key, spec, config)
-    return State.create(extraction.make_actor(actor_key, spec, config), critics, value=Adam.create(value))
-
-
-def value_loss(value: nets.Network, batch: Batch, q_values: Array, expectile: float) -> tuple[Array, Array]:
-    advantages = q_values - value(batch.observations)
-    return losses.expectile_loss(advantages, expectile).mean(), advantages
-
-
-def step(
-    state: State, batch: Batch, next_values: Array, expectile: float, extract: Extraction, config: actor_critic.Config
-) -> tuple[State, Metrics]:
-    """One step on V, Q and π. `sarsa` gives it other next values, and `idql` another actor."""
-    q_values = state.target_critics(batch.observations, batch.actions).min(0)
-    (loss, advantages), gradients = jax.value_and_grad(value_loss, has_aux=True)(
-        state.value.params, batch, q_values, expectile
+    value = nets.value(value_key, spec, config, layer_norm=config.value_layer_norm)
+    return State(
+        step=jnp.int32(0),
+        actor=TrainState.create(actor, config.optimizer),
+        critics=TrainState.create(critics, config.optimizer),
+        target_critics=critics,
+        value=TrainState.create(value, config.optimizer),
     )
-    rate = actor_critic.critic_rate(state.step, config)
-    state, metrics = actor_critic.step(
-        state.replace(value=state.value.step(gradients, rate, weight_decay=config.critic_weight_decay)),
-        lambda actor: extract(actor, advantages),
-        lambda critics: actor_critic.td_loss(critics(batch.observations, batch.actions), batch, next_values, config),
-        config,
-    )
-    return state, {"value_loss": loss, **metrics}
+
+
+def value_loss(value: nets.Network, q_values: Array, batch: Batch, expectile: float) -> tuple[Array, Metrics]:
+    """L(V). `q_values` are those of the logged actions, under the target critics."""
+    loss = losses.expectile_loss(q_values - value(batch.observations), expectile).mean()
+    return loss, {"value_loss": loss}
+
+
+def actor_loss(
+    actor: nets.Network, advantages: Array, batch: Batch, key: Array, config: Config
+) -> tuple[Array, Metrics]:
+    """L(π). `key` is for dropout."""
+    weights = losses.advantage_weights(advantages, config.beta, config.max_weight)
+    loss = -(weights * actor(batch.observations, batch.action_masks, key=key).log_prob(batch.actions)).mean()
+    return loss, {"actor_loss": loss, "weight_share": losses.effective_share(weights)}
+
+
+def critic_loss(critics: nets.Network, value: nets.Network, batch: Batch, discount: float) -> tuple[Array, Metrics]:
+    """L(Q). `q_values` has the shape (members, batch)."""
+    targets = losses.td_target(batch.rewards, batch.terminals, value(batch.next_observations), discount)
+    q_values = critics(batch.observations, batch.actions)
+    loss = jnp.square(q_values - targets).sum(0).mean()
+    return loss, {"critic_loss": loss, **actor_critic.q_metrics(q_values)}
 
 
 @jax.jit
 def update(state: State, batch: Batch, key: Array, config: Config) -> tuple[State, Metrics]:
-    def extract(actor: nets.Network, advantages: Array) -> tuple[Array, Metrics]:
-        return extraction.actor_loss(actor, batch, advantages, key, config)
+    q_values = state.target_critics(batch.observations, batch.actions).min(0)
+    advantages = q_values - state.value.params(batch.observations)
 
-    return step(state, batch, state.value.params(batch.next_observations), config.expectile, extract, config)
+    # 1. Fit V to an upper expectile of Q over the logged actions.
+    gradients, value_metrics = jax.grad(value_loss, has_aux=True)(state.value.params, q_values, batch, config.expectile)
+    value = actor_critic.step_critic(state.value, gradients, state.step, config)
+
+    # 2. Clone the logged actions, weighted by their advantages.
+    gradients, actor_metrics = jax.grad(actor_loss, has_aux=True)(state.actor.params, advantages, batch, key, config)
+    actor = state.actor.step(gradients, actor_critic.actor_rate(state.step, config))
+
+    # 3. Back Q up through V.
+    gradients, critic_metrics = jax.grad(critic_loss, has_aux=True)(
+        state.critics.params, state.value.params, batch, config.discount
+    )
+    critics = actor_critic.step_critic(state.critics, gradients, state.step, config)
+
+    # 4. Move the target critics.
+    target_critics = polyak(critics.params, state.target_critics, config.target_rate)
+    return State(state.step + 1, actor, critics, target_critics, value), value_metrics | actor_metrics | critic_metrics
 
 
 acting_params, act, log_prob = acting.acting_params, acting.act, acting.log_prob

@@ -22,33 +22,40 @@ from offrl.algos import acting, cem, losses
 from offrl.algos.config import POSITIVE, static, traced
 from offrl.algos.continuous import actor_critic
 from offrl.algos.interface import Inputs, Metrics
-from offrl.algos.optim import Adam, polyak
+from offrl.algos.optim import LearningRate, TrainState, polyak
 from offrl.data import Batch, Spec
 from offrl.data.batch import Observations
 
 
 @struct.dataclass
 class Config(actor_critic.CriticConfig):
-    rounds: int = static(2, "of the cross-entropy method")
-    samples: int = static(64, "in each round, when acting", "[2, inf)")
-    backup_samples: int = static(12, "in each round of the backup; they take most of the time", "[2, inf)")
-    elite_share: float = static(0.1, "of a round's samples, and at least two, set the next Gaussian", "(0, 1]")
-    sigmoid: bool = static(False, "Q is a probability, trained by cross-entropy")
-    exploration_noise: float = traced(0.1, "deviation of the sampled mode around the best action", POSITIVE)
+    rounds: int = static(2, "The number of iterations of the cross-entropy method.")
+    samples: int = static(64, "The number of actions tried in each iteration, when acting.", "[2, inf)")
+    backup_samples: int = static(12, "The number tried in the backup. They take most of the time.", "[2, inf)")
+    elite_share: float = static(0.1, "This share of the samples, and at least two, fit the next Gaussian.", "(0, 1]")
+    sigmoid: bool = static(False, "Q is a probability, trained by cross-entropy.")
+    exploration_noise: float = traced(0.1, "The standard deviation of the noise when the policy samples.", POSITIVE)
+
+    batch_size: int = 256
+    hidden_sizes: tuple[int, ...] = (256, 256)
+    discount: float = 0.99
+    critics: int = 2
+    critic_learning_rate: LearningRate = 1e-3
+    target_rate: float = 0.005
 
 
 PRESETS = {"grasping": {"sigmoid": True, "reward_scaling": "none", "discount": 0.9, "backup_samples": 64}}
 
 
 class State(struct.PyTreeNode):
-    critics: Adam[nets.Network]
+    critics: TrainState[nets.Network]
     target_critics: nets.Network
     origin: Array  # the middle of the action space, where each search starts
 
 
 def init(key: Array, spec: Spec, config: Config) -> State:
     critics = actor_critic.make_critics(key, spec, config)
-    return State(Adam.create(critics), critics, jnp.zeros(spec.action_size))
+    return State(TrainState.create(critics, config.optimizer), critics, jnp.zeros(spec.action_size))
 
 
 def search(
@@ -73,11 +80,8 @@ def critic_loss(critics: nets.Network, state: State, batch: Batch, key: Array, c
 
 @jax.jit
 def update(state: State, batch: Batch, key: Array, config: Config) -> tuple[State, Metrics]:
-    critics, metrics = state.critics.minimise(
-        lambda critics: critic_loss(critics, state, batch, key, config),
-        config.critic_learning_rate,
-        config.critic_weight_decay,
-    )
+    gradients, metrics = jax.grad(critic_loss, has_aux=True)(state.critics.params, state, batch, key, config)
+    critics = state.critics.step(gradients, config.critic_learning_rate, weight_decay=config.critic_weight_decay)
     return State(critics, polyak(critics.params, state.target_critics, config.target_rate), state.origin), metrics
 
 

@@ -15,18 +15,27 @@ from jax import Array
 
 from offrl import nets
 from offrl.algos import losses
-from offrl.algos.config import redefault, traced
+from offrl.algos.config import traced
 from offrl.algos.continuous import actor_critic, td3
 from offrl.algos.interface import Metrics
+from offrl.algos.optim import LearningRate
 from offrl.data import Batch
 from offrl.data.sampling import Sampling
 
 
 @struct.dataclass
 class Config(td3.Config):
-    actor_penalty: float = traced(0.02, "β₁: larger values clone the log")
-    critic_penalty: float = traced(0.01, "β₂, in units of the scaled reward")
-    critic_layer_norm: bool = redefault(td3.Config, "critic_layer_norm", True)
+    actor_penalty: float = traced(0.02, "The weight β₁ of the actor's distance from the log. Larger values clone it.")
+    critic_penalty: float = traced(0.01, "The weight β₂ of that distance in the target, in scaled rewards.")
+
+    batch_size: int = 256
+    hidden_sizes: tuple[int, ...] = (256, 256)
+    discount: float = 0.99
+    critics: int = 2
+    actor_learning_rate: LearningRate = 1e-3
+    critic_learning_rate: LearningRate = 1e-3
+    target_rate: float = 0.005
+    critic_layer_norm: bool = True
 
 
 _PAPER = {"observation_scaling": "none", "reward_scaling": "none", "hidden_sizes": (256, 256, 256), "batch_size": 1024}
@@ -39,6 +48,9 @@ PRESETS = {
 
 def sampling(config: Config) -> Sampling:
     return Sampling("sarsa")
+
+
+State, init = td3.State, td3.init
 
 
 def actor_loss(actor: nets.Network, critics: nets.Network, batch: Batch, config: Config) -> Array:
@@ -67,5 +79,4 @@ def update(state: td3.State, batch: Batch, key: Array, config: Config) -> tuple[
     )
 
 
-State, init = td3.State, td3.init
 acting_params, act, log_prob = td3.acting_params, td3.act, td3.log_prob

@@ -7,8 +7,9 @@ With the soft value V(s) = E[min_i Q_i(s,a) - α log π(a|s)], a ~ π(·|s), and
     L(α) = log α (entropy - target entropy)
 
 Given an environment and no log, it gathers its own experience. On a log nothing keeps it near the logged actions,
-so its values can run away: that is the failure which the other methods mend. They reuse these losses and `step`.
-For discrete actions the expectations are exact (Christodoulou, 2019).
+so its values can run away: that is the failure which the other methods fix. Its variants reuse `step`.
+For discrete actions the expectations are exact (Christodoulou, 2019), and the default target is half of the largest
+entropy.
 """
 
 from collections.abc import Callable
@@ -26,19 +27,27 @@ from offrl.algos.config import ANY, POSITIVE, static, traced
 from offrl.algos.continuous import actor_critic
 from offrl.algos.continuous.actor_critic import Loss
 from offrl.algos.interface import Metrics
-from offrl.algos.optim import Adam
+from offrl.algos.optim import Adam, LearningRate
 from offrl.data import Batch, Spec
 from offrl.data.batch import Observations
 from offrl.data.sampling import Sampling
 
-type Pessimism = Callable[[Array], Array]  # from each member's values to the one that is trusted
+type QFunction = Callable[..., Array]  # an ensemble that is reduced to one value for each action
 
 
 @struct.dataclass
 class Config(actor_critic.Config):
-    initial_alpha: float = traced(0.2, "α at the start", POSITIVE)
-    target_entropy: float | None = static(None, "by default so much a dimension, or half of a choice's most", ANY)
-    entropy_per_dimension: float = traced(-1.0, "of a continuous action, where there is no target_entropy", ANY)
+    initial_alpha: float = traced(0.2, "The entropy temperature α at the start.", POSITIVE)
+    target_entropy: float | None = static(None, "The entropy that α aims at; by default it follows the actions.", ANY)
+    entropy_per_dimension: float = traced(-1.0, "The default target for each dimension of a continuous action.", ANY)
+
+    batch_size: int = 256
+    hidden_sizes: tuple[int, ...] = (256, 256)
+    discount: float = 0.99
+    critics: int = 2
+    actor_learning_rate: LearningRate = 1e-3
+    critic_learning_rate: LearningRate = 1e-3
+    target_rate: float = 0.005
 
 
 PRESETS = {"locomotion": {**actor_critic.PAPER, "initial_alpha": 1.0}}
@@ -56,21 +65,22 @@ def init(key: Array, spec: Spec, config: Config) -> State:
     actor_key, critic_key = jax.random.split(key)
     actor = nets.actor(actor_key, spec, config, nets.heads.TanhGaussian)
     critics = actor_critic.make_critics(critic_key, spec, config)
-    return State.create(actor, critics, log_alpha=Adam.create(jnp.log(jnp.float32(config.initial_alpha))))
+    log_alpha = Adam.create(jnp.log(jnp.float32(config.initial_alpha)))
+    return State.create(actor, critics, config.optimizer, log_alpha=log_alpha)
 
 
-def minimum(q_values: Array) -> Array:
-    return q_values.min(0)
+def minimum(critics: nets.Network) -> QFunction:
+    return lambda *inputs: critics(*inputs).min(0)
 
 
 def values_and_entropies(
-    policy: distrax.Distribution, critics: nets.Network, observations: Observations, key: Array, pessimism: Pessimism
+    policy: distrax.Distribution, q_function: QFunction, observations: Observations, key: Array
 ) -> tuple[Array, Array]:
     """E[Q] and E[-log π] in each state: from one reparameterised draw, or summed over discrete actions."""
     if isinstance(policy, distrax.Categorical):
-        return (policy.probs * pessimism(critics(observations))).sum(-1), policy.entropy()
+        return (policy.probs * q_function(observations)).sum(-1), policy.entropy()
     actions, log_probs = policy.sample_and_log_prob(seed=key)
-    return pessimism(critics(observations, actions)), -log_probs
+    return q_function(observations, actions), -log_probs
 
 
 def entropy_metrics(policy: distrax.Distribution, entropies: Array, config: Config) -> Metrics:
@@ -83,51 +93,42 @@ def entropy_metrics(policy: distrax.Distribution, entropies: Array, config: Conf
     return {"entropy": entropies.mean(), "entropy_excess": (entropies - target).mean()}
 
 
-def actor_loss(
-    actor: nets.Network, state: State, batch: Batch, key: Array, config: Config, pessimism: Pessimism = minimum
-) -> tuple[Array, Metrics]:
+def actor_loss(actor: nets.Network, state: State, batch: Batch, key: Array, config: Config) -> tuple[Array, Metrics]:
     policy = actor(batch.observations, batch.action_masks)
-    q_values, entropies = values_and_entropies(policy, state.critics.params, batch.observations, key, pessimism)
+    q_values, entropies = values_and_entropies(policy, minimum(state.critics.params), batch.observations, key)
     loss = -(q_values + jnp.exp(state.log_alpha.params) * entropies).mean()
     return loss, {"actor_loss": loss, **entropy_metrics(policy, entropies, config)}
 
 
-def next_values(state: State, batch: Batch, key: Array, pessimism: Pessimism = minimum) -> Array:
+def next_values(state: State, target: QFunction, batch: Batch, key: Array) -> Array:
+    """The soft value of each next state under this target Q-function."""
     policy = state.actor.params(batch.next_observations, batch.next_action_masks)
-    q_values, entropies = values_and_entropies(policy, state.target_critics, batch.next_observations, key, pessimism)
+    q_values, entropies = values_and_entropies(policy, target, batch.next_observations, key)
     return q_values + jnp.exp(state.log_alpha.params) * entropies
 
 
-def critic_loss(
-    critics: nets.Network, state: State, batch: Batch, key: Array, config: Config, pessimism: Pessimism = minimum
-) -> tuple[Array, Metrics]:
-    q_values = critics(batch.observations, batch.actions)
-    return actor_critic.td_loss(q_values, batch, next_values(state, batch, key, pessimism), config)
+def critic_loss(critics: nets.Network, state: State, batch: Batch, key: Array, config: Config) -> tuple[Array, Metrics]:
+    values = next_values(state, minimum(state.target_critics), batch, key)
+    return actor_critic.td_loss(critics(batch.observations, batch.actions), batch, values, config)
 
 
 def step[S: State](state: S, actor_loss: Loss, critic_loss: Loss, config: Config) -> tuple[S, Metrics]:
-    """`actor_critic.step`, and a step on α by the `entropy_metrics` that `actor_loss` reports."""
+    """Steps on π, on Q and on its targets, then on α by the `entropy_metrics` that `actor_loss` reports."""
     state, metrics = actor_critic.step(state, actor_loss, critic_loss, config)
     gradient = jax.grad(losses.temperature_loss)(state.log_alpha.params, -metrics.pop("entropy_excess"), 0.0)
     log_alpha = state.log_alpha.step(gradient, config.actor_learning_rate)
     return state.replace(log_alpha=log_alpha), metrics | {"alpha": jnp.exp(log_alpha.params)}
 
 
-def update_with[S: State](
-    pessimism: Pessimism, state: S, batch: Batch, key: Array, config: Config
-) -> tuple[S, Metrics]:
+@jax.jit
+def update(state: State, batch: Batch, key: Array, config: Config) -> tuple[State, Metrics]:
     actor_key, critic_key = jax.random.split(key)
     return step(
         state,
-        lambda actor: actor_loss(actor, state, batch, actor_key, config, pessimism),
-        lambda critics: critic_loss(critics, state, batch, critic_key, config, pessimism),
+        lambda actor: actor_loss(actor, state, batch, actor_key, config),
+        lambda critics: critic_loss(critics, state, batch, critic_key, config),
         config,
     )
-
-
-@jax.jit
-def update(state: State, batch: Batch, key: Array, config: Config) -> tuple[State, Metrics]:
-    return update_with(minimum, state, batch, key, config)
 
 
 acting_params, act, log_prob = acting.acting_params, acting.act, acting.log_prob

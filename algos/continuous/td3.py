@@ -22,7 +22,7 @@ from offrl.algos.config import POSITIVE, static, traced
 from offrl.algos.continuous import actor_critic
 from offrl.algos.continuous.actor_critic import Loss
 from offrl.algos.interface import Inputs, Metrics
-from offrl.algos.optim import polyak
+from offrl.algos.optim import LearningRate, polyak
 from offrl.data import Batch, Spec
 from offrl.data.sampling import Sampling
 
@@ -31,10 +31,18 @@ type ActorLoss = Callable[[nets.Network, nets.Network], Array]  # of the actor, 
 
 @struct.dataclass
 class Config(actor_critic.Config):
-    target_noise: float = traced(0.2, "deviation of the noise on a', where actions span [-1, 1]")
-    target_noise_clip: float = traced(0.5, "bound on that noise")
-    exploration_noise: float = traced(0.1, "deviation of the sampled mode around π(s)", POSITIVE)
-    actor_period: int = static(2, "critic updates for each actor update")
+    target_noise: float = traced(0.2, "The standard deviation of the noise on a', where actions span [-1, 1].")
+    target_noise_clip: float = traced(0.5, "The bound on that noise.")
+    exploration_noise: float = traced(0.1, "The standard deviation of the noise when the policy samples.", POSITIVE)
+    actor_period: int = static(2, "The number of critic updates for each actor update.")
+
+    batch_size: int = 256
+    hidden_sizes: tuple[int, ...] = (256, 256)
+    discount: float = 0.99
+    critics: int = 2
+    actor_learning_rate: LearningRate = 1e-3
+    critic_learning_rate: LearningRate = 1e-3
+    target_rate: float = 0.005
 
 
 PRESETS = {"locomotion": actor_critic.PAPER}
@@ -53,7 +61,7 @@ def init(key: Array, spec: Spec, config: Config) -> State:
     actor_key, critic_key = jax.random.split(key)
     actor = nets.actor(actor_key, spec, config, nets.heads.Deterministic)
     critics = actor_critic.make_critics(critic_key, spec, config)
-    return State.create(actor, critics, target_actor=actor, last_actor_loss=jnp.float32(0))
+    return State.create(actor, critics, config.optimizer, target_actor=actor, last_actor_loss=jnp.float32(0))
 
 
 def actor_loss(actor: nets.Network, critics: nets.Network, batch: Batch) -> Array:
@@ -84,7 +92,8 @@ def step(state: State, actor_loss: ActorLoss, critic_loss: Loss, config: Config)
             last_actor_loss=loss,
         )
 
-    critics, metrics = actor_critic.step_critics(state, critic_loss, config)
+    gradients, metrics = jax.grad(critic_loss, has_aux=True)(state.critics.params)
+    critics = actor_critic.step_critic(state.critics, gradients, state.step, config)
     state = state.replace(step=state.step + 1, critics=critics)
     state = jax.lax.cond(state.step % config.actor_period == 0, move_actor_and_targets, lambda state: state, state)
     return state, {"actor_loss": state.last_actor_loss, **metrics}

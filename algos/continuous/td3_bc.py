@@ -17,16 +17,25 @@ from offrl.algos import losses
 from offrl.algos.config import traced
 from offrl.algos.continuous import actor_critic, td3
 from offrl.algos.interface import Choice, Metrics
+from offrl.algos.optim import LearningRate
 from offrl.data import Batch, Dataset, coverage
 
 RANDOM_ALPHA = 200.0
-# Uniform actions have a deviation of 0.58.
+# Uniform actions have a standard deviation of 0.58.
 RANDOM_SCATTER, RANDOM_SHARE = 0.5, 0.9
 
 
 @struct.dataclass
 class Config(td3.Config):
-    alpha: float = traced(2.5, "α: 0 clones the log, larger values follow Q")
+    alpha: float = traced(2.5, "The weight α of Q in the actor's loss. At 0 the policy clones the log.")
+
+    batch_size: int = 256
+    hidden_sizes: tuple[int, ...] = (256, 256)
+    discount: float = 0.99
+    critics: int = 2
+    actor_learning_rate: LearningRate = 1e-3
+    critic_learning_rate: LearningRate = 1e-3
+    target_rate: float = 0.005
 
 
 PRESETS = {
@@ -40,6 +49,9 @@ def choose_settings(data: Dataset) -> Choice:
     if given_state < max(RANDOM_SCATTER, RANDOM_SHARE * overall):
         return Choice({})
     return Choice({"alpha": RANDOM_ALPHA}, f"alpha={RANDOM_ALPHA:g}, since the log's actions are close to random")
+
+
+State, init = td3.State, td3.init
 
 
 def actor_loss(actor: nets.Network, critics: nets.Network, batch: Batch, config: Config) -> Array:
@@ -58,5 +70,4 @@ def update(state: td3.State, batch: Batch, key: Array, config: Config) -> tuple[
     )
 
 
-State, init = td3.State, td3.init
 acting_params, act, log_prob = td3.acting_params, td3.act, td3.log_prob

@@ -17,9 +17,10 @@ from jax import Array
 
 from offrl import nets
 from offrl.algos import acting, auto
-from offrl.algos.config import redefault, traced
+from offrl.algos.config import traced
 from offrl.algos.continuous import actor_critic
 from offrl.algos.interface import Choice, Inputs, Metrics
+from offrl.algos.optim import LearningRate
 from offrl.data import Dataset
 from offrl.data.batch import Batch, Observations, Spec
 from offrl.data.sampling import Sampling
@@ -29,16 +30,19 @@ ERROR_RATE = 0.01  # of the running mean of e
 
 @struct.dataclass
 class Config(actor_critic.Config):
-    caution: float = traced(0.03, "0 trusts Q for every supported action, larger values keep to the usual ones")
-    threshold: float = traced(0.03, "an action is unsupported if it is this much rarer than the most usual", "[0, 1]")
-    batch_size: int = redefault(actor_critic.Config, "batch_size", 128)
-    hidden_sizes: tuple[int, ...] = redefault(actor_critic.Config, "hidden_sizes", (64, 64))
-    actor_learning_rate: float = redefault(actor_critic.Config, "actor_learning_rate", 2e-3)
-    critic_learning_rate: float = redefault(actor_critic.Config, "critic_learning_rate", 4e-3)
-    actor_decay: bool = redefault(actor_critic.Config, "actor_decay", True)
-    critic_decay: bool = redefault(actor_critic.Config, "critic_decay", True)
-    target_rate: float = redefault(actor_critic.Config, "target_rate", 0.02)
-    reward_scale: float = redefault(actor_critic.Config, "reward_scale", 0.2)
+    caution: float = traced(0.03, "At 0, Q is trusted for all supported actions. More keeps to the usual ones.")
+    threshold: float = traced(0.03, "An action this much rarer than the most usual one is never taken.", "[0, 1]")
+
+    batch_size: int = 128
+    hidden_sizes: tuple[int, ...] = (64, 64)
+    discount: float = 0.99
+    critics: int = 2
+    actor_learning_rate: LearningRate = 2e-3
+    critic_learning_rate: LearningRate = 4e-3
+    target_rate: float = 0.02
+    actor_decay: bool = True
+    critic_decay: bool = True
+    reward_scale: float = 0.2
 
 
 PRESETS = {"finetune": auto.FINETUNE}
@@ -65,13 +69,13 @@ def sampling(config: Config) -> Sampling:
 def init(key: Array, spec: Spec, config: Config) -> State:
     actor_key, critic_key = jax.random.split(key)
     critics = nets.critics(critic_key, spec, config, config.critics, dueling=True, layer_norm=config.critic_layer_norm)
-    return State.create(nets.actor(actor_key, spec, config), critics, error=jnp.float32(1))
+    return State.create(nets.actor(actor_key, spec, config), critics, config.optimizer, error=jnp.float32(1))
 
 
 def scores(params: Params, observations: Observations, masks: Array | None, config: Config) -> Array:
-    chances = params.behaviour(observations, masks).probs
-    penalties = config.caution * (params.error + 0.02) * jax.lax.rsqrt(chances + 1e-12)
-    supported = chances >= config.threshold * chances.max(-1, keepdims=True)
+    probabilities = params.behaviour(observations, masks).probs
+    penalties = config.caution * (params.error + 0.02) * jax.lax.rsqrt(probabilities + 1e-12)
+    supported = probabilities >= config.threshold * probabilities.max(-1, keepdims=True)
     return nets.mask_logits(params.critics(observations).mean(0) - penalties, supported)
 
 
@@ -90,16 +94,12 @@ def critic_loss(critics: nets.Network, state: State, batch: Batch, config: Confi
 
 @jax.jit
 def update(state: State, batch: Batch, key: Array, config: Config) -> tuple[State, Metrics]:
-    stepped, metrics = actor_critic.step(
-        state,
-        lambda behaviour: behaviour_loss(behaviour, batch),
-        lambda critics: critic_loss(critics, state, batch, config),
-        config,
-        # A clone that memorised a small log would find every action unsupported but the logged one.
-        actor_weight_decay=config.critic_weight_decay,
-    )
+    gradients, behaviour_metrics = jax.grad(behaviour_loss, has_aux=True)(state.actor.params, batch)
+    critic_gradients, metrics = jax.grad(critic_loss, has_aux=True)(state.critics.params, state, batch, config)
+    # The clone decays too. If it memorised a small log, it would find every action unsupported but the logged one.
+    state = actor_critic.apply_gradients(state, gradients, critic_gradients, config, config.critic_weight_decay)
     error = jnp.sqrt(metrics["critic_loss"] / config.critics)
-    return stepped.replace(error=state.error + ERROR_RATE * (error - state.error)), metrics
+    return state.replace(error=state.error + ERROR_RATE * (error - state.error)), behaviour_metrics | metrics
 
 
 def acting_params(state: State) -> Params:

@@ -19,22 +19,24 @@ from jax import Array
 from offrl import nets
 from offrl.algos import acting
 from offrl.algos.config import traced
-from offrl.algos.discrete import q_learning
+from offrl.algos.discrete import dqn, q_learning
 from offrl.algos.discrete.q_learning import QConfig, QFunction
 from offrl.algos.imitation import bc
 from offrl.algos.interface import Choice, Inputs, Metrics
-from offrl.algos.optim import Adam
+from offrl.algos.optim import LearningRate, TrainState
 from offrl.data import Dataset
 from offrl.data.batch import Batch, Observations, Spec
 
 
 @struct.dataclass
 class Config(QConfig):
-    threshold: float = traced(0.3, "0 is plain Q-learning, 1 clones the log", "[0, 1]")
+    threshold: float = traced(0.3, "An action this much rarer than the most usual one is never taken.", "[0, 1]")
 
-
-class State(q_learning.State):
-    behaviour: Adam[nets.Network]
+    batch_size: int = 32
+    hidden_sizes: tuple[int, ...] = (256, 256)
+    discount: float = 0.99
+    learning_rate: LearningRate = 3e-4
+    target_period: int = 200
 
 
 PRESETS = {"minatar": {**q_learning.MINATAR, "threshold": Config.threshold}}
@@ -45,10 +47,14 @@ def choose_settings(data: Dataset) -> Choice:
     return q_learning.choose_caution(data, "threshold", Config.threshold)
 
 
+class State(q_learning.State):
+    behaviour: TrainState[nets.Network]
+
+
 def init(key: Array, spec: Spec, config: Config) -> State:
     critic_key, behaviour_key = jax.random.split(key)
-    behaviour = Adam.create(nets.actor(behaviour_key, spec, config))
-    return State.create(nets.action_values(critic_key, spec, config), behaviour=behaviour)
+    behaviour = TrainState.create(nets.actor(behaviour_key, spec, config), config.optimizer)
+    return State.create(nets.action_values(critic_key, spec, config), config.optimizer, behaviour=behaviour)
 
 
 def likely(behaviour: nets.Network, observations: Observations, masks: Array | None, config: Config) -> Array:
@@ -67,19 +73,20 @@ def critic_loss(
         # A gap is measured to the best likely action, and needs the logged action's value even if that is rare.
         logged = jax.nn.one_hot(batch.actions, masks["next_action_masks"].shape[-1], dtype=bool)
         masks["action_masks"] = likely(behaviour, batch.observations, batch.action_masks, config) | logged
-    return q_learning.td_loss(critic, target, batch._replace(**masks), config)
+    return dqn.td_loss(critic, target, batch._replace(**masks), config)
 
 
 @jax.jit
 def update(state: State, batch: Batch, key: Array, config: Config) -> tuple[State, Metrics]:
-    behaviour = state.behaviour.params
-    loss, gradients = jax.value_and_grad(bc.actor_loss)(behaviour, q_learning.fold(batch, config)[0], key)
-    stepped, metrics = q_learning.descend(
-        state, lambda critic: critic_loss(critic, state.target, behaviour, batch, config), config
+    cloning_loss, gradients = jax.value_and_grad(bc.actor_loss)(
+        state.behaviour.params, q_learning.fold(batch, config)[0], key
     )
-    rate = q_learning.learning_rate(state.step, config)
-    stepped = stepped.replace(behaviour=state.behaviour.step(gradients, rate, config.adam_epsilon))
-    return stepped, metrics | {"behaviour_loss": loss}
+    behaviour = state.behaviour.step(gradients, q_learning.learning_rate(state.step, config), config.adam_epsilon)
+    (loss, q_values), gradients = jax.value_and_grad(critic_loss, has_aux=True)(
+        state.critic.params, state.target, state.behaviour.params, batch, config
+    )
+    state = q_learning.apply_gradients(state, gradients, config)
+    return state.replace(behaviour=behaviour), q_learning.metrics(loss, q_values) | {"behaviour_loss": cloning_loss}
 
 
 def acting_params(state: State) -> tuple[nets.Network, nets.Network]:

@@ -21,6 +21,7 @@ from offrl.algos.config import ANY, static
 from offrl.algos.discrete import q_learning
 from offrl.algos.discrete.q_learning import QFunction, of_actions
 from offrl.algos.interface import Inputs, Metrics
+from offrl.algos.optim import LearningRate
 from offrl.data import Batch, Spec
 from offrl.data.errors import OffrlError
 
@@ -30,14 +31,14 @@ HEADROOM = 5
 
 @struct.dataclass
 class Config(q_learning.BackupConfig):
-    atoms: int = static(51, "points of the return's distribution", "[2, inf)")
-    support: tuple[float, ...] = static(
-        (0.0, 0.0), "the first and last atom, in scaled rewards; (0, 0) derives them", ANY
-    )
+    atoms: int = static(51, "The number of points in the return's distribution.", "[2, inf)")
+    support: tuple[float, ...] = static((0.0, 0.0), "The end atoms, in scaled rewards; (0, 0) derives them.", ANY)
 
-
-class State(q_learning.State):
-    support: Array
+    batch_size: int = 32
+    hidden_sizes: tuple[int, ...] = (256, 256)
+    discount: float = 0.99
+    learning_rate: LearningRate = 3e-4
+    target_period: int = 200
 
 
 PRESETS = {
@@ -46,6 +47,10 @@ PRESETS = {
 }
 choose_settings = q_learning.warn_if_narrow
 sampling = q_learning.sampling
+
+
+class State(q_learning.State):
+    support: Array
 
 
 def make_support(spec: Spec, config: Config) -> Array:
@@ -63,7 +68,8 @@ def make_support(spec: Spec, config: Config) -> Array:
 
 
 def init(key: Array, spec: Spec, config: Config) -> State:
-    return State.create(nets.action_values(key, spec, config, config.atoms), support=make_support(spec, config))
+    critic = nets.action_values(key, spec, config, config.atoms)
+    return State.create(critic, config.optimizer, support=make_support(spec, config))
 
 
 def mean_of(logits: QFunction, support: Array) -> QFunction:
@@ -85,9 +91,10 @@ def critic_loss(
 
 @jax.jit
 def update(state: State, batch: Batch, key: Array, config: Config) -> tuple[State, Metrics]:
-    return q_learning.descend(
-        state, lambda critic: critic_loss(critic, state.target, batch, state.support, config), config
+    (loss, q_values), gradients = jax.value_and_grad(critic_loss, has_aux=True)(
+        state.critic.params, state.target, batch, state.support, config
     )
+    return q_learning.apply_gradients(state, gradients, config), q_learning.metrics(loss, q_values)
 
 
 def acting_params(state: State) -> tuple[nets.Network, Array]:

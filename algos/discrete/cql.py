@@ -17,25 +17,33 @@ from offrl import nets
 from offrl.algos import acting, losses
 from offrl.algos.config import static, traced
 from offrl.algos.discrete import q_learning, qr_dqn
-from offrl.algos.discrete.q_learning import QConfig, QFunction, State
+from offrl.algos.discrete.q_learning import QConfig, QFunction
 from offrl.algos.interface import Choice, Metrics
+from offrl.algos.optim import LearningRate
 from offrl.data import Batch, Dataset
 
 
 @struct.dataclass
 class Config(QConfig):
-    penalty_weight: float = traced(
-        4.0, "w: 0 is plain Q-learning; the paper takes 4 for its smallest logs and 1 for large ones"
-    )
-    quantiles: int = static(1, "1 is a plain Q-function; more learn the return's distribution")
+    penalty_weight: float = traced(4.0, "The weight w of the penalty. The paper takes 4 for small logs, 1 for large.")
+    quantiles: int = static(1, "At 1 this is a plain Q-function. More learn the return's distribution.")
+
+    batch_size: int = 32
+    hidden_sizes: tuple[int, ...] = (256, 256)
+    discount: float = 0.99
+    learning_rate: LearningRate = 3e-4
+    target_period: int = 200
 
 
 PRESETS = {name: {**values, "penalty_weight": Config.penalty_weight} for name, values in qr_dqn.PRESETS.items()}
-sampling, init = qr_dqn.sampling, qr_dqn.init
+sampling = qr_dqn.sampling
 
 
 def choose_settings(data: Dataset) -> Choice:
     return q_learning.choose_caution(data, "penalty_weight", Config.penalty_weight)
+
+
+State, init = q_learning.State, qr_dqn.init
 
 
 def critic_loss(critic: QFunction, target: QFunction, batch: Batch, config: Config) -> tuple[Array, Array]:
@@ -52,8 +60,11 @@ def critic_loss(critic: QFunction, target: QFunction, batch: Batch, config: Conf
 
 
 @jax.jit
-def update(state: State, batch: Batch, key: Array, config: Config) -> tuple[State, Metrics]:
-    return q_learning.descend(state, lambda critic: critic_loss(critic, state.target, batch, config), config)
+def update(state: q_learning.State, batch: Batch, key: Array, config: Config) -> tuple[q_learning.State, Metrics]:
+    (loss, q_values), gradients = jax.value_and_grad(critic_loss, has_aux=True)(
+        state.critic.params, state.target, batch, config
+    )
+    return q_learning.apply_gradients(state, gradients, config), q_learning.metrics(loss, q_values)
 
 
 acting_params, q_values = q_learning.acting_params, q_learning.mean_q_values

@@ -14,16 +14,23 @@ from jax import Array
 from offrl import nets
 from offrl.algos import acting
 from offrl.algos.config import static
-from offrl.algos.discrete import q_learning
-from offrl.algos.discrete.q_learning import QConfig, State
+from offrl.algos.discrete import dqn, q_learning
+from offrl.algos.discrete.q_learning import QConfig
 from offrl.algos.interface import Metrics
+from offrl.algos.optim import LearningRate
 from offrl.data import Batch, Spec
 
 
 @struct.dataclass
 class Config(QConfig):
-    heads: int = static(200, "Q-functions in the ensemble")
-    separate_networks: bool = static(False, "a whole network for each head, not one torso; use a handful of heads")
+    heads: int = static(200, "The number of Q-functions in the ensemble.")
+    separate_networks: bool = static(False, "Each head is a whole network, with no shared torso. Use a handful.")
+
+    batch_size: int = 32
+    hidden_sizes: tuple[int, ...] = (256, 256)
+    discount: float = 0.99
+    learning_rate: LearningRate = 3e-4
+    target_period: int = 200
 
 
 PRESETS = {"atari": {**q_learning.ATARI, "huber": True}, "minatar": q_learning.MINATAR}
@@ -31,13 +38,19 @@ choose_settings = q_learning.warn_if_narrow
 sampling = q_learning.sampling
 
 
+State = q_learning.State
+
+
 def init(key: Array, spec: Spec, config: Config) -> State:
-    return State.create(nets.action_values(key, spec, config, config.heads, config.separate_networks))
+    return State.create(nets.action_values(key, spec, config, config.heads, config.separate_networks), config.optimizer)
 
 
 @jax.jit
 def update(state: State, batch: Batch, key: Array, config: Config) -> tuple[State, Metrics]:
-    return q_learning.descend(state, lambda critic: q_learning.td_loss(critic, state.target, batch, config), config)
+    (loss, q_values), gradients = jax.value_and_grad(dqn.td_loss, has_aux=True)(
+        state.critic.params, state.target, batch, config
+    )
+    return q_learning.apply_gradients(state, gradients, config), q_learning.metrics(loss, q_values)
 
 
 acting_params, q_values = q_learning.acting_params, q_learning.mean_q_values

@@ -10,6 +10,7 @@ from flax import struct
 
 from offrl.algos.config import static
 from offrl.algos.discrete import dqn
+from offrl.algos.optim import LearningRate
 from offrl.data.sampling import FRESH, Collection, Sampling, Source
 
 ENVS = 4
@@ -17,11 +18,17 @@ ENVS = 4
 
 @struct.dataclass
 class Config(dqn.Config):
-    final_epsilon: float = static(0.05, "ε falls from 1 to this", "[0, 1]")
-    epsilon_steps: int = static(10_000, "updates over which ε falls")
-    experience_per_update: int = static(1, "environment steps for each update")
-    warmup_rounds: int = static(10, "rounds of random actions before the first update", "[0, inf)")
-    capacity: int = static(1_000_000, "steps in the replay buffer; older ones are dropped")
+    final_epsilon: float = static(0.05, "The chance ε of a random action falls from 1 to this.", "[0, 1]")
+    epsilon_steps: int = static(10_000, "The number of updates over which ε falls.")
+    experience_per_update: int = static(1, "The number of environment steps for each update.")
+    warmup_rounds: int = static(10, "The rounds of random actions before the first update.", "[0, inf)")
+    capacity: int = static(1_000_000, "The number of steps in the replay buffer. Older ones are dropped.")
+
+    batch_size: int = 32
+    hidden_sizes: tuple[int, ...] = (256, 256)
+    discount: float = 0.99
+    learning_rate: LearningRate = 3e-4
+    target_period: int = 200
 
 
 PRESETS = dqn.PRESETS

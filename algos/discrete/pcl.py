@@ -18,25 +18,23 @@ from jax import Array
 
 from offrl import nets
 from offrl.algos import acting, losses
-from offrl.algos.config import POSITIVE, ValueConfig, redefault, static, traced
+from offrl.algos.config import POSITIVE, ValueConfig, scheduled, static, traced
 from offrl.algos.interface import Metrics
-from offrl.algos.optim import Adam
+from offrl.algos.optim import LearningRate, TrainState
 from offrl.data.batch import Batch, Observations, Spec
 from offrl.data.sampling import FRESH, LOG, Collection, Sampling, Source
 
 
 @struct.dataclass
 class Config(ValueConfig):
-    temperature: float = traced(0.1, "τ: weight of the policy's entropy, in scaled rewards", POSITIVE)
-    learning_rate: float = traced(3e-4, "Adam's step size", POSITIVE)
-    path_steps: int = static(10, "d; a path is shorter where its episode ends")
-    fresh_share: float = static(0.0, "of each batch, from the policy's own episodes; 1 needs no log", "[0, 1]")
-    batch_size: int = redefault(ValueConfig, "batch_size", 32)
+    temperature: float = traced(0.1, "The weight τ of the policy's entropy, in scaled rewards.", POSITIVE)
+    learning_rate: LearningRate = scheduled(3e-4, "The learning rate of the networks.")
+    path_steps: int = static(10, "The length d of a path. It is shorter where its episode ends.")
+    fresh_share: float = static(0.0, "The share of a batch from the policy's own episodes; 1 needs no log.", "[0, 1]")
 
-
-class State(struct.PyTreeNode):
-    actor: Adam[nets.Network]
-    value: Adam[nets.Network]
+    batch_size: int = 32
+    hidden_sizes: tuple[int, ...] = (256, 256)
+    discount: float = 0.99
 
 
 def sampling(config: Config) -> Sampling:
@@ -45,9 +43,15 @@ def sampling(config: Config) -> Sampling:
     return Sampling(length=config.path_steps, sources=sources, collection=Collection(steps=25, envs=4))
 
 
+class State(struct.PyTreeNode):
+    actor: TrainState[nets.Network]
+    value: TrainState[nets.Network]
+
+
 def init(key: Array, spec: Spec, config: Config) -> State:
     actor_key, value_key = jax.random.split(key)
-    return State(Adam.create(nets.actor(actor_key, spec, config)), Adam.create(nets.value(value_key, spec, config)))
+    actor, value = nets.actor(actor_key, spec, config), nets.value(value_key, spec, config)
+    return State(TrainState.create(actor, config.optimizer), TrainState.create(value, config.optimizer))
 
 
 def consistency_loss(
@@ -70,10 +74,8 @@ def loss(actor: nets.Network, value: nets.Network, paths: Batch, config: Config)
 @jax.jit
 def update(state: State, batch: Batch, key: Array, config: Config) -> tuple[State, Metrics]:
     inconsistency, gradients = jax.value_and_grad(loss, (0, 1))(state.actor.params, state.value.params, batch, config)
-    actor, value = (
-        state.actor.step(gradients[0], config.learning_rate),
-        state.value.step(gradients[1], config.learning_rate),
-    )
+    actor = state.actor.step(gradients[0], config.learning_rate)
+    value = state.value.step(gradients[1], config.learning_rate)
     return State(actor, value), {"consistency_loss": inconsistency}
 
 

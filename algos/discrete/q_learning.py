@@ -9,7 +9,7 @@ With gap(s,a) = max Qt(s,·) - Qt(s,a) and y the usual target, the operators of 
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -18,9 +18,9 @@ from jax import Array
 
 from offrl import nets
 from offrl.algos import losses
-from offrl.algos.config import POSITIVE, ValueConfig, redefault, static, traced
+from offrl.algos.config import POSITIVE, ValueConfig, scheduled, static, traced
 from offrl.algos.interface import Choice, Inputs, Metrics
-from offrl.algos.optim import Adam, cosine_decay
+from offrl.algos.optim import LearningRate, Optimizer, TrainState, decayed
 from offrl.data import Dataset, coverage
 from offrl.data.batch import Batch, Observations
 from offrl.data.sampling import Sampling
@@ -47,33 +47,32 @@ MINATAR = {"encoder": "minatar", "hidden_sizes": (128,), "reward_scaling": "none
 
 @struct.dataclass
 class TDConfig(ValueConfig):
-    learning_rate: float = traced(3e-4, "at the start, if it decays", POSITIVE)
-    decay: bool = static(True, "the learning rate follows a cosine to zero, so that the last checkpoint is settled")
-    adam_epsilon: float = traced(1e-8, "damps Adam's steps where gradients are small", POSITIVE)
-    target_period: int = traced(200, "updates between copies to the target network", POSITIVE)
-    batch_size: int = redefault(ValueConfig, "batch_size", 32)
+    learning_rate: LearningRate = scheduled(3e-4, "The learning rate of the Q-network.")
+    decay: bool = static(True, "The learning rate follows a cosine to zero, so that the last checkpoint is settled.")
+    adam_epsilon: float = traced(1e-8, "Adam's ε, which damps its steps where gradients are small.", POSITIVE)
+    target_period: int = traced(200, "The number of updates between copies to the target network.", POSITIVE)
 
 
 @struct.dataclass
 class BackupConfig(TDConfig):
-    double_q: bool = static(True, "the online network picks the next action, and the target network values it")
-    operator: str = static("bellman", "the others widen the gap between the best action and the rest", OPERATORS)
-    gap_weight: float = traced(0.9, "α of the advantage and persistent operators", "[0, 1)")
+    double_q: bool = static(True, "The online network picks the next action, and the target network values it.")
+    operator: str = static("bellman", "The backup. All but bellman widen the best action's lead.", OPERATORS)
+    gap_weight: float = traced(0.9, "The weight α in the advantage and persistent operators.", "[0, 1)")
 
 
 @struct.dataclass
 class QConfig(BackupConfig):
-    huber: bool = static(False, "errors beyond 1 count linearly, which biases the values of noisy tasks")
+    huber: bool = static(False, "Errors beyond 1 count linearly, which biases the values of noisy tasks.")
 
 
 class State(struct.PyTreeNode):
     step: Array
-    critic: Adam[nets.Network]
+    critic: TrainState[nets.Network]
     target: nets.Network
 
     @classmethod
-    def create(cls, critic: nets.Network, **more: Any) -> Any:
-        return cls(jnp.int32(0), Adam.create(critic), critic, **more)
+    def create(cls, critic: nets.Network, optimizer: Optimizer, **more: Any) -> Self:
+        return cls(jnp.int32(0), TrainState.create(critic, optimizer), critic, **more)
 
 
 class Backup(NamedTuple):
@@ -149,27 +148,20 @@ def _unchanged(batch: Batch) -> Array:
     return jnp.stack([(now == later).reshape(len(now), -1).all(-1) for now, later in pairs]).all(0)
 
 
-def td_loss(online: QFunction, target: QFunction, batch: Batch, config: QConfig) -> tuple[Array, Array]:
-    """The mean loss over the batch and the heads, and the logged actions' values."""
-    batch, weights = fold(batch, config)
-    rewards, weights, next_actions = backup(online, target, batch, weights, config)
-    targets = rewards + weights * of_actions(target(batch.next_observations), next_actions)
-    q_values = of_actions(online(batch.observations), batch.actions)
-    return losses.regression_loss(q_values - targets, config.huber).mean(), q_values
+def learning_rate(step: Array, config: TDConfig) -> LearningRate:
+    return decayed(config.learning_rate, step, config.total_steps, config.decay)
 
 
-def learning_rate(step: Array, config: TDConfig) -> Any:
-    return config.learning_rate * (cosine_decay(step, config.total_steps) if config.decay else 1)
-
-
-def descend(state: Any, loss: Callable[[nets.Network], tuple[Array, Array]], config: TDConfig) -> tuple[Any, Metrics]:
-    """One Adam step on `loss(critic)`, which also returns Q-values to report, and the periodic copy to the target."""
-    (value, q_values), gradients = jax.value_and_grad(loss, has_aux=True)(state.critic.params)
+def apply_gradients[S: State](state: S, gradients: nets.Network, config: TDConfig) -> S:
+    """An optimiser step on the critic, and the periodic copy to the target."""
     critic = state.critic.step(gradients, learning_rate(state.step, config), config.adam_epsilon)
     due = (state.step + 1) % config.target_period == 0
     target = jax.tree.map(lambda new, old: jnp.where(due, new, old), critic.params, state.target)
-    metrics = {"critic_loss": value, "q_mean": q_values.mean()}
-    return state.replace(step=state.step + 1, critic=critic, target=target), metrics
+    return state.replace(step=state.step + 1, critic=critic, target=target)
+
+
+def metrics(loss: Array, q_values: Array) -> Metrics:
+    return {"critic_loss": loss, "q_mean": q_values.mean()}
 
 
 def acting_params(state: State) -> nets.Network:

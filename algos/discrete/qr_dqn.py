@@ -16,14 +16,21 @@ from offrl import nets
 from offrl.algos import acting, losses
 from offrl.algos.config import static
 from offrl.algos.discrete import q_learning
-from offrl.algos.discrete.q_learning import BackupConfig, QFunction, State, of_actions
+from offrl.algos.discrete.q_learning import BackupConfig, QFunction, of_actions
 from offrl.algos.interface import Metrics
+from offrl.algos.optim import LearningRate
 from offrl.data import Batch, Spec
 
 
 @struct.dataclass
 class Config(BackupConfig):
-    quantiles: int = static(32, "N; the loss costs N² for each sample")
+    quantiles: int = static(32, "The number N of quantiles. The loss costs N² for each sample.")
+
+    batch_size: int = 32
+    hidden_sizes: tuple[int, ...] = (256, 256)
+    discount: float = 0.99
+    learning_rate: LearningRate = 3e-4
+    target_period: int = 200
 
 
 PRESETS: dict[str, dict[str, Any]] = {"atari": {**q_learning.ATARI, "quantiles": 200}, "minatar": q_learning.MINATAR}
@@ -31,8 +38,11 @@ choose_settings = q_learning.warn_if_narrow
 sampling = q_learning.sampling
 
 
+State = q_learning.State
+
+
 def init(key: Array, spec: Spec, config: Config) -> State:
-    return State.create(nets.action_values(key, spec, config, config.quantiles))
+    return State.create(nets.action_values(key, spec, config, config.quantiles), config.optimizer)
 
 
 def target_quantiles(critic: QFunction, target: QFunction, batch: Batch, weights: Array, config: BackupConfig) -> Array:
@@ -51,7 +61,10 @@ def critic_loss(critic: QFunction, target: QFunction, batch: Batch, config: Conf
 
 @jax.jit
 def update(state: State, batch: Batch, key: Array, config: Config) -> tuple[State, Metrics]:
-    return q_learning.descend(state, lambda critic: critic_loss(critic, state.target, batch, config), config)
+    (loss, q_values), gradients = jax.value_and_grad(critic_loss, has_aux=True)(
+        state.critic.params, state.target, batch, config
+    )
+    return q_learning.apply_gradients(state, gradients, config), q_learning.metrics(loss, q_values)
 
 
 acting_params, q_values = q_learning.acting_params, q_learning.mean_q_values

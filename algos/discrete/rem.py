@@ -9,18 +9,30 @@ By default the online network picks a' and errors are squared; the atari preset 
 """
 
 import jax
+from flax import struct
 from jax import Array
 
 from offrl.algos import acting
-from offrl.algos.discrete import ensemble_dqn, q_learning
-from offrl.algos.discrete.ensemble_dqn import Config
-from offrl.algos.discrete.q_learning import QFunction, State
+from offrl.algos.discrete import dqn, ensemble_dqn, q_learning
+from offrl.algos.discrete.q_learning import QFunction
 from offrl.algos.interface import Metrics
+from offrl.algos.optim import LearningRate
 from offrl.data import Batch
+
+
+@struct.dataclass
+class Config(ensemble_dqn.Config):
+    batch_size: int = 32
+    hidden_sizes: tuple[int, ...] = (256, 256)
+    discount: float = 0.99
+    learning_rate: LearningRate = 3e-4
+    target_period: int = 200
+
 
 PRESETS = ensemble_dqn.PRESETS
 choose_settings = q_learning.warn_if_narrow
-sampling, init = ensemble_dqn.sampling, ensemble_dqn.init
+sampling = ensemble_dqn.sampling
+State, init = q_learning.State, ensemble_dqn.init
 
 
 def draw_mixture(key: Array, heads: int) -> Array:
@@ -34,13 +46,16 @@ def critic_loss(
     def mixed(heads: QFunction) -> QFunction:
         return lambda observations: heads(observations) @ mixture[:, None]
 
-    return q_learning.td_loss(mixed(critic), mixed(target), batch, config)
+    return dqn.td_loss(mixed(critic), mixed(target), batch, config)
 
 
 @jax.jit
-def update(state: State, batch: Batch, key: Array, config: Config) -> tuple[State, Metrics]:
+def update(state: q_learning.State, batch: Batch, key: Array, config: Config) -> tuple[q_learning.State, Metrics]:
     mixture = draw_mixture(key, config.heads)
-    return q_learning.descend(state, lambda critic: critic_loss(critic, state.target, batch, mixture, config), config)
+    (loss, q_values), gradients = jax.value_and_grad(critic_loss, has_aux=True)(
+        state.critic.params, state.target, batch, mixture, config
+    )
+    return q_learning.apply_gradients(state, gradients, config), q_learning.metrics(loss, q_values)
 
 
 acting_params, q_values = q_learning.acting_params, q_learning.mean_q_values

@@ -14,22 +14,29 @@ from jax import Array
 
 from offrl import nets
 from offrl.algos.discrete import pcl
-from offrl.algos.discrete.pcl import Config
 from offrl.algos.discrete.q_learning import QFunction, mean_q_values
 from offrl.algos.interface import Inputs, Metrics
-from offrl.algos.optim import Adam
+from offrl.algos.optim import LearningRate, TrainState
 from offrl.data.batch import Batch, Observations, Spec
 
 
-class State(struct.PyTreeNode):
-    critic: Adam[nets.Network]
+@struct.dataclass
+class Config(pcl.Config):
+    batch_size: int = 32
+    hidden_sizes: tuple[int, ...] = (256, 256)
+    discount: float = 0.99
+    learning_rate: LearningRate = 3e-4
 
 
 sampling = pcl.sampling
 
 
+class State(struct.PyTreeNode):
+    critic: TrainState[nets.Network]
+
+
 def init(key: Array, spec: Spec, config: Config) -> State:
-    return State(Adam.create(nets.action_values(key, spec, config)))
+    return State(TrainState.create(nets.action_values(key, spec, config), config.optimizer))
 
 
 def logits(critic: QFunction, observations: Observations, masks: Array | None, config: Config) -> Array:

@@ -31,11 +31,11 @@ MAX_DENSE = 2**25  # entries of a feature matrix
 
 @struct.dataclass
 class FeatureConfig(tables.TabularConfig):
-    features: str = static("auto", "'auto' is one_hot for observations that repeat, else polynomial", KINDS)
-    degree: int = static(2, "of polynomial features", NON_NEGATIVE)
-    centres: int = static(50, "how many radial features, beside a constant")
-    width: float = static(1.0, "of radial features, in mean distances between neighbouring centres")
-    feature_table: tuple[Any, ...] = static((), "φ[state number][action][k], in place of `features`")
+    features: str = static("auto", "With auto, repeated observations are one_hot and others polynomial.", KINDS)
+    degree: int = static(2, "The degree of polynomial features.", NON_NEGATIVE)
+    centres: int = static(50, "The number of radial features, beside a constant.")
+    width: float = static(1.0, "The width of radial features, in mean distances between neighbouring centres.")
+    feature_table: tuple[Any, ...] = static((), "The features φ[state][action][k], in place of `features`.")
 
     def __post_init__(self) -> None:
         # Static settings must be hashable, and JSON and NumPy give lists.

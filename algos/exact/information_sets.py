@@ -12,7 +12,7 @@ import numpy as np
 from flax import struct
 from scipy import optimize, sparse
 
-from offrl.algos.config import redefault, static
+from offrl.algos.config import static
 from offrl.algos.exact.features import FeatureConfig
 from offrl.algos.exact.model import Model
 from offrl.data.errors import OffrlError
@@ -24,9 +24,9 @@ MIN_MARGIN = 1e-6  # a thinner cell would not survive acting in float32
 
 @struct.dataclass
 class PolicyClassConfig(FeatureConfig):
-    features: str = redefault(FeatureConfig, "features", "one_hot")
-    max_states: int = redefault(FeatureConfig, "max_states", 100)
-    max_cells: int = static(MAX_CELLS, "information sets to test before giving up")
+    features: str = "one_hot"
+    max_states: int = 100
+    max_cells: int = static(MAX_CELLS, "The most information sets that are tested before it gives up.")
 
 
 class Table(NamedTuple):

@@ -28,9 +28,9 @@ EVALUATIONS = {"fixed_point": linear.least_squares_fixed_point, "residual": line
 
 @struct.dataclass
 class Config(features.FeatureConfig):
-    evaluation: str = static("fixed_point", "LSTD-Q, or Bellman residual minimisation", tuple(EVALUATIONS))
-    ridge: float = traced(1e-6, "is added to the diagonal of the summed matrix")
-    iterations: int = static(30, "the most policies to evaluate")
+    evaluation: str = static("fixed_point", "Policies are evaluated by LSTD-Q, or by residuals.", tuple(EVALUATIONS))
+    ridge: float = traced(1e-6, "This is added to the diagonal of the summed matrix.")
+    iterations: int = static(30, "The most policies that are evaluated.")
 
 
 def iterate(model: Model, matrix: Any, config: Config) -> Params:

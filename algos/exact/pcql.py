@@ -15,19 +15,20 @@ import numpy as np
 from flax import struct
 
 from offrl.algos.acting import greedy_on
-from offrl.algos.config import NON_NEGATIVE, static, traced, with_settings
+from offrl.algos.config import NON_NEGATIVE, static, traced
 from offrl.algos.exact import features, tables
 from offrl.algos.exact.information_sets import PolicyClass, PolicyClassConfig, Solution, Table
 from offrl.algos.exact.model import Model, pairs_of, situations_of
+from offrl.algos.settings import with_settings
 from offrl.data.transitions import Transitions
 from offrl.envs.tabular import TabularMDP
 
 
 @struct.dataclass
 class Config(PolicyClassConfig):
-    updates: int = static(20_000, "at least this many, in whole shuffled passes over the log")
-    step_decay: float = traced(0.7, "a pair's n-th update has the step size n to the minus this", "(0, 1]")
-    shuffle_seed: int = static(0, "fixes the order of the updates", NON_NEGATIVE)
+    updates: int = static(20_000, "It makes at least this many, in whole shuffled passes over the log.")
+    step_decay: float = traced(0.7, "A pair's n-th update has the step size n to the minus this.", "(0, 1]")
+    shuffle_seed: int = static(0, "This seed fixes the order of the updates.", NON_NEGATIVE)
 
 
 def learn(model: Model, matrix: Any, samples: Iterable[tuple[Any, Any, Any]], config: Config) -> Solution:

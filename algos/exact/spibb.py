@@ -27,7 +27,7 @@ from offrl.data.transitions import Transitions
 
 @struct.dataclass
 class Config(tables.TabularConfig):
-    min_count: float = traced(10.0, "times an action must be logged in a state before its probability may change")
+    min_count: float = traced(10.0, "An action's probability may change once it was logged this often in a state.")
 
 
 def safe_policy(xp: ModuleType, q_values: Any, counts: Any, overall: Any, masks: Any, config: Config) -> Any:

@@ -20,7 +20,7 @@ ROUNDING = 4e-7
 
 @struct.dataclass
 class TabularConfig(SolverConfig):
-    max_states: int = static(10_000, "a log with more distinct observations is refused")
+    max_states: int = static(10_000, "A log with more distinct observations is refused.")
 
 
 def check_size(data: Transitions, config: TabularConfig) -> None:

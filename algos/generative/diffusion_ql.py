@@ -20,15 +20,23 @@ from offrl.algos import acting, losses
 from offrl.algos.config import static, traced
 from offrl.algos.continuous import actor_critic
 from offrl.algos.interface import Metrics
-from offrl.algos.optim import polyak
+from offrl.algos.optim import LearningRate, polyak
 from offrl.data import Batch, Spec
 
 
 @struct.dataclass
 class Config(actor_critic.Config):
-    q_weight: float = traced(1.0, "η: 0 clones the log, larger values follow Q")
-    sampler_steps: int = static(8, "of denoising")
-    candidates: int = static(16, "the policy acts with the best of this many draws; 1 turns that off")
+    q_weight: float = traced(1.0, "The weight η of Q in the actor's loss. At 0 the policy clones the log.")
+    sampler_steps: int = static(8, "The number of denoising steps in a draw.")
+    candidates: int = static(16, "The policy acts with the best of this many draws under Q; 1 turns that off.")
+
+    batch_size: int = 256
+    hidden_sizes: tuple[int, ...] = (256, 256)
+    discount: float = 0.99
+    critics: int = 2
+    actor_learning_rate: LearningRate = 1e-3
+    critic_learning_rate: LearningRate = 1e-3
+    target_rate: float = 0.005
 
 
 PRESETS = {
@@ -50,7 +58,9 @@ def init(key: Array, spec: Spec, config: Config) -> State:
     actor_key, critic_key = jax.random.split(key)
     head = functools.partial(nets.generative.DiffusionHead, steps=config.sampler_steps)
     actor = nets.generative_actor(actor_key, spec, config, head)
-    return State.create(actor, actor_critic.make_critics(critic_key, spec, config), target_actor=actor)
+    return State.create(
+        actor, actor_critic.make_critics(critic_key, spec, config), config.optimizer, target_actor=actor
+    )
 
 
 def actor_loss(actor: nets.Network, state: State, batch: Batch, key: Array, config: Config) -> tuple[Array, Metrics]:
@@ -71,13 +81,15 @@ def critic_loss(critics: nets.Network, state: State, batch: Batch, key: Array, c
 @jax.jit
 def update(state: State, batch: Batch, key: Array, config: Config) -> tuple[State, Metrics]:
     actor_key, critic_key = jax.random.split(key)
-    moved, metrics = actor_critic.step(
-        state,
-        lambda actor: actor_loss(actor, state, batch, actor_key, config),
-        lambda critics: critic_loss(critics, state, batch, critic_key, config),
-        config,
+    actor_gradients, actor_metrics = jax.grad(actor_loss, has_aux=True)(
+        state.actor.params, state, batch, actor_key, config
     )
-    return moved.replace(target_actor=polyak(moved.actor.params, state.target_actor, config.target_rate)), metrics
+    critic_gradients, critic_metrics = jax.grad(critic_loss, has_aux=True)(
+        state.critics.params, state, batch, critic_key, config
+    )
+    state = actor_critic.apply_gradients(state, actor_gradients, critic_gradients, config)
+    target_actor = polyak(state.actor.params, state.target_actor, config.target_rate)
+    return state.replace(target_actor=target_actor), actor_metrics | critic_metrics
 
 
 acting_params, act = acting.actor_and_critics, acting.best_candidate

@@ -19,9 +19,9 @@ from jax import Array
 
 from offrl import nets
 from offrl.algos import losses
-from offrl.algos.config import ANY, POSITIVE, NetworkConfig, redefault, static, traced
+from offrl.algos.config import ANY, POSITIVE, NetworkConfig, scheduled, static, traced
 from offrl.algos.interface import Inputs, Metrics, Prepared
-from offrl.algos.optim import Adam, cosine_decay
+from offrl.algos.optim import LearningRate, TrainState, decayed
 from offrl.data import Batch, Spec
 from offrl.data.errors import OffrlError
 from offrl.data.sampling import Sampling
@@ -31,18 +31,19 @@ from offrl.nets.transformer import Context, DecisionTransformer
 
 @struct.dataclass
 class Config(NetworkConfig):
-    target_return: float | None = static(None, "asked of each episode, in the log's units; by default its best", ANY)
-    context: int = static(10, "K: steps that the transformer sees", "[1, 1024]")
-    width: int = static(64, "of each token")
-    heads: int = static(1, "of attention")
-    dropout: float = static(0.1, "on what each layer adds", "[0, 1)")
-    learning_rate: float = traced(1e-3, "after the warm-up", POSITIVE)
-    warmup_share: float = traced(0.05, "share of `total_steps` over which the learning rate rises", "[0, 1]")
-    decay: bool = static(True, "the learning rate follows a cosine to zero")
-    weight_decay: float = traced(1e-4, "decoupled, as in AdamW")
-    max_gradient_norm: float = traced(0.25, "larger gradients are scaled down to it", POSITIVE)
-    hidden_sizes: tuple[int, ...] = static((256, 256), "a block for each: the width of its feed-forward layer")
-    batch_size: int = redefault(NetworkConfig, "batch_size", 64)
+    target_return: float | None = static(None, "The return that is asked for; by default the log's best.", ANY)
+    context: int = static(10, "The number K of steps that the transformer sees.", "[1, 1024]")
+    width: int = static(64, "The width of each token.")
+    heads: int = static(1, "The number of attention heads.")
+    hidden_sizes: tuple[int, ...] = static((256, 256), "Each is a block, with a feed-forward layer of this width.")
+    dropout: float = static(0.1, "The dropout rate on what each layer adds.", "[0, 1)")
+    learning_rate: LearningRate = scheduled(1e-3, "The learning rate after the warm-up.")
+    warmup_share: float = traced(0.05, "The learning rate rises over this share of `total_steps`.", "[0, 1]")
+    decay: bool = static(True, "The learning rate follows a cosine to zero.")
+    weight_decay: float = traced(1e-4, "The weight decay, decoupled as in AdamW.")
+    max_gradient_norm: float = traced(0.25, "Larger gradients are scaled down to this norm.", POSITIVE)
+
+    batch_size: int = 64
 
 
 PAPER = {"context": 20, "width": 128, "hidden_sizes": (512, 512, 512), "learning_rate": 1e-4, "decay": False}
@@ -59,7 +60,7 @@ class Params(NamedTuple):
 
 class State(struct.PyTreeNode):
     step: Array
-    actor: Adam[nets.Network]
+    actor: TrainState[nets.Network]
     start: Context
 
 
@@ -100,7 +101,7 @@ def init(key: Array, spec: Spec, config: Config) -> State:
         valid=jnp.zeros(1, bool),
     )
     start = jax.tree.map(lambda leaf: leaf[None], step)
-    return State(jnp.int32(0), Adam.create(nets.Network.create(module, key, start)), start)
+    return State(jnp.int32(0), TrainState.create(nets.Network.create(module, key, start), config.optimizer), start)
 
 
 def actor_loss(actor: nets.Network, windows: Batch, key: Array) -> Array:
@@ -120,8 +121,9 @@ def actor_loss(actor: nets.Network, windows: Batch, key: Array) -> Array:
 def update(state: State, windows: Batch, key: Array, config: Config) -> tuple[State, Metrics]:
     loss, gradients = jax.value_and_grad(actor_loss)(state.actor.params, windows, key)
     gradients = optax.projections.projection_l2_ball(gradients, config.max_gradient_norm)
-    rate = config.learning_rate * jnp.minimum((state.step + 1) / (config.warmup_share * config.total_steps), 1)
-    rate *= cosine_decay(state.step, config.total_steps) if config.decay else 1
+    rate = decayed(config.learning_rate, state.step, config.total_steps, config.decay)
+    if not callable(rate):
+        rate *= jnp.minimum((state.step + 1) / (config.warmup_share * config.total_steps), 1)
     actor = state.actor.step(gradients, rate, weight_decay=config.weight_decay)
     return State(state.step + 1, actor, state.start), {"actor_loss": loss}
 

@@ -19,24 +19,34 @@ from jax import Array
 
 from offrl import nets
 from offrl.algos import acting, behaviours, losses
-from offrl.algos.behaviours import State
-from offrl.algos.config import redefault, static, traced
+from offrl.algos.config import static, traced
 from offrl.algos.continuous import actor_critic
 from offrl.algos.interface import Metrics
-from offrl.algos.optim import Adam
+from offrl.algos.optim import LearningRate, TrainState
 from offrl.data import Batch, Spec
 
 
 @struct.dataclass
 class Config(actor_critic.Config):
-    q_weight: float = traced(10.0, "w: 0 clones the log, larger values follow Q")
-    sampler_steps: int = static(10, "Euler steps along the flow")
-    candidates: int = static(1, "the policy acts with the best of this many draws; 1 turns that off")
-    backup: str = static("mean", "how the target critics are combined", ("mean", "min"))
-    critic_layer_norm: bool = redefault(actor_critic.Config, "critic_layer_norm", True)
+    q_weight: float = traced(10.0, "The weight w of Q in the actor's loss. At 0 the policy clones the log.")
+    sampler_steps: int = static(10, "The number of Euler steps along the flow.")
+    candidates: int = static(1, "The policy acts with the best of this many draws under Q; 1 turns that off.")
+    backup: str = static("mean", "How the target critics are combined.", ("mean", "min"))
+
+    batch_size: int = 256
+    hidden_sizes: tuple[int, ...] = (256, 256)
+    discount: float = 0.99
+    critics: int = 2
+    actor_learning_rate: LearningRate = 1e-3
+    critic_learning_rate: LearningRate = 1e-3
+    target_rate: float = 0.005
+    critic_layer_norm: bool = True
 
 
 PRESETS = {"antmaze": {**actor_critic.PAPER, "hidden_sizes": (512, 512, 512, 512), "reward_shift": -1.0}}
+
+
+State = behaviours.State
 
 
 def init(key: Array, spec: Spec, config: Config) -> State:
@@ -45,8 +55,14 @@ def init(key: Array, spec: Spec, config: Config) -> State:
     return State.create(
         nets.generative_actor(actor_key, spec, config, nets.generative.OneStepHead),
         actor_critic.make_critics(critic_key, spec, config),
-        behaviour=Adam.create(nets.generative_actor(flow_key, spec, config, flow)),
+        config.optimizer,
+        behaviour=TrainState.create(nets.generative_actor(flow_key, spec, config, flow), config.optimizer),
     )
+
+
+def flow_loss(flow: nets.Network, batch: Batch, key: Array) -> tuple[Array, Metrics]:
+    loss = flow(batch.observations).loss(batch.actions, key).mean()
+    return loss, {"behaviour_loss": loss}
 
 
 def actor_loss(actor: nets.Network, state: State, batch: Batch, key: Array, config: Config) -> tuple[Array, Metrics]:
@@ -66,7 +82,19 @@ def critic_loss(critics: nets.Network, state: State, batch: Batch, key: Array, c
 
 @jax.jit
 def update(state: State, batch: Batch, key: Array, config: Config) -> tuple[State, Metrics]:
-    return behaviours.step_beside(state, batch, key, actor_loss, critic_loss, config)
+    behaviour_key, actor_key, critic_key = jax.random.split(key, 3)
+    behaviour_gradients, behaviour_metrics = jax.grad(flow_loss, has_aux=True)(
+        state.behaviour.params, batch, behaviour_key
+    )
+    actor_gradients, actor_metrics = jax.grad(actor_loss, has_aux=True)(
+        state.actor.params, state, batch, actor_key, config
+    )
+    critic_gradients, critic_metrics = jax.grad(critic_loss, has_aux=True)(
+        state.critics.params, state, batch, critic_key, config
+    )
+    behaviour = state.behaviour.step(behaviour_gradients, config.critic_learning_rate)
+    state = actor_critic.apply_gradients(state, actor_gradients, critic_gradients, config)
+    return state.replace(behaviour=behaviour), actor_metrics | critic_metrics | behaviour_metrics
 
 
 acting_params, act = acting.actor_and_critics, acting.best_candidate

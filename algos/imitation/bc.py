@@ -19,9 +19,9 @@ from jax import Array
 
 from offrl import nets
 from offrl.algos import acting
-from offrl.algos.config import NON_NEGATIVE, POSITIVE, NetworkConfig, static, traced
+from offrl.algos.config import NON_NEGATIVE, NetworkConfig, scheduled, static
 from offrl.algos.interface import Inputs, Metrics
-from offrl.algos.optim import Adam, cosine_decay
+from offrl.algos.optim import LearningRate, TrainState, decayed
 from offrl.data import Batch, Spec
 from offrl.data.errors import OffrlError
 from offrl.data.sampling import Sampling
@@ -36,17 +36,20 @@ LEAK = 0.05
 
 @struct.dataclass
 class Config(NetworkConfig):
-    learning_rate: float = traced(3e-4, "at the start; it follows a cosine to zero", POSITIVE)
-    dropout: float = static(0.0, "after each hidden layer", "[0, 1)")
-    head: str = static("gaussian", "the distribution of continuous actions; the others hold several modes", HEADS)
-    components: int = static(5, "of the mixture head")
-    bins: int = static(64, "in each dimension of the autoregressive head", "[2, 1024]")
-    memory: int = static(1, "above 1, a GRU reads this many of the latest observations", "[1, 10000]")
-    memory_size: int = static(64, "the GRU's width")
-    chunk: int = static(1, "continuous actions that are predicted together and taken in turn", "[1, 1000]")
-    replan_every: int = static(0, "steps; by default a chunk is taken to its end", NON_NEGATIVE)
-    best_share: float = static(1.0, "clones only this share of the episodes, those of highest return", "(0, 1]")
-    patience: int = static(0, "if not 0, stops this many updates after the lowest held-out loss", NON_NEGATIVE)
+    learning_rate: LearningRate = scheduled(3e-4, "The first learning rate, which follows a cosine to zero.")
+    dropout: float = static(0.0, "The dropout rate after each hidden layer.", "[0, 1)")
+    head: str = static("gaussian", "The distribution of continuous actions. The others hold several modes.", HEADS)
+    components: int = static(5, "The number of Gaussians in the mixture head.")
+    bins: int = static(64, "The number of bins in each dimension of the autoregressive head.", "[2, 1024]")
+    memory: int = static(1, "Above 1, a GRU reads this many of the latest observations.", "[1, 10000]")
+    memory_size: int = static(64, "The width of that GRU.")
+    chunk: int = static(1, "This many continuous actions are predicted together and taken in turn.", "[1, 1000]")
+    replan_every: int = static(0, "A new chunk is predicted after this many steps; 0 takes all of one.", NON_NEGATIVE)
+    best_share: float = static(1.0, "Only this share of the episodes is cloned, those of highest return.", "(0, 1]")
+    patience: int = static(0, "If not 0, training stops this long after the lowest held-out loss.", NON_NEGATIVE)
+
+    batch_size: int = 256
+    hidden_sizes: tuple[int, ...] = (256, 256)
 
 
 # A window is many rows, so fewer make a batch.
@@ -55,7 +58,7 @@ PRESETS = {"recurrent": {"memory": 32, "batch_size": 32, "hidden_sizes": (64, 64
 
 class State(struct.PyTreeNode):
     step: Array
-    actor: Adam[nets.Network]
+    actor: TrainState[nets.Network]
 
 
 def sampling(config: Config) -> Sampling:
@@ -90,7 +93,7 @@ def init(key: Array, spec: Spec, config: Config) -> State:
         actor = nets.generative_actor(key, spec, config, lambda *_: head)
     else:
         actor = nets.Network.create(models.Actor(torso, head), key, observations)
-    return State(jnp.int32(0), Adam.create(actor))
+    return State(jnp.int32(0), TrainState.create(actor, config.optimizer))
 
 
 def with_chunks(windows: Batch, config: Config) -> Batch:
@@ -114,7 +117,7 @@ def actor_loss(actor: nets.Network, batch: Batch, key: Array) -> Array:
 def update(state: State, batch: Batch, key: Array, config: Config) -> tuple[State, Metrics]:
     batch = with_chunks(batch, config) if config.chunk > 1 else batch
     loss, gradients = jax.value_and_grad(actor_loss)(state.actor.params, batch, key)
-    actor = state.actor.step(gradients, config.learning_rate * cosine_decay(state.step, config.total_steps))
+    actor = state.actor.step(gradients, decayed(config.learning_rate, state.step, config.total_steps))
     return State(state.step + 1, actor), {"actor_loss": loss}
 
 

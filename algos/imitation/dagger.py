@@ -13,23 +13,25 @@ import dataclasses
 
 from flax import struct
 
-from offrl.algos.config import redefault, static
+from offrl.algos.config import static
 from offrl.algos.imitation import bc
+from offrl.algos.optim import LearningRate
 from offrl.data.errors import OffrlError
 from offrl.data.sampling import FRESH, LOG, Collection, Sampling, Source
 
 
 @struct.dataclass
 class Config(bc.Config):
-    first_expert_share: float = static(1.0, "β in the first round", "[0, 1]")
-    expert_decay: float = static(0.0, "multiplies β after each round", "[0, 1]")
-    envs: int = static(2, "environments side by side; their episodes run on from round to round")
-    round_steps: int = static(500, "steps, and so questions to the expert, in each environment in each round")
-    updates_per_round: int = static(1000, "so a run has its steps over this many rounds")
-    demonstration_share: float = static(0.2, "of each batch, if there is a log", "[0, 1)")
-    learning_rate: float = redefault(bc.Config, "learning_rate", 2e-3)
-    hidden_sizes: tuple[int, ...] = redefault(bc.Config, "hidden_sizes", (128, 128))
-    batch_size: int = redefault(bc.Config, "batch_size", 128)
+    first_expert_share: float = static(1.0, "The chance β that the expert takes a step in the first round.", "[0, 1]")
+    expert_decay: float = static(0.0, "That chance is multiplied by this after each round.", "[0, 1]")
+    envs: int = static(2, "The number of environments side by side. Episodes run on from round to round.")
+    round_steps: int = static(500, "The steps in each environment in a round. Each is a question to the expert.")
+    updates_per_round: int = static(1000, "The number of updates after each round's steps.")
+    demonstration_share: float = static(0.2, "The share of each batch that comes from the log, if any.", "[0, 1)")
+
+    batch_size: int = 128
+    hidden_sizes: tuple[int, ...] = (128, 128)
+    learning_rate: LearningRate = 2e-3
 
 
 def sampling(config: Config) -> Sampling:

@@ -5,14 +5,13 @@ Matches the demonstrator's occupancy. D learns to tell the log's steps from the 
     E[Σ_t γ^t (-log(1 - D(s_t, a_t)) - λ log π(a_t|s_t))]
 
 whose second part is the causal entropy. SAC tunes λ, as its α; PPO takes `entropy_weight`. The environment's own
-reward is never read. `adversarial.py` has D's loss and the absorbing state.
+reward is never read. `adversarial.py` has the gradient penalty and the absorbing state.
 """
 
 from collections.abc import Mapping
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
@@ -20,8 +19,9 @@ from offrl import nets
 from offrl.algos import acting
 from offrl.algos.config import static
 from offrl.algos.imitation import adversarial
-from offrl.algos.imitation.adversarial import Judge, State
+from offrl.algos.imitation.adversarial import RewardParams
 from offrl.algos.interface import Metrics
+from offrl.algos.optim import LearningRate
 from offrl.data import Batch, Spec
 from offrl.data.batch import Observations
 from offrl.data.table import Table
@@ -29,7 +29,18 @@ from offrl.data.table import Table
 
 @struct.dataclass
 class Config(adversarial.Config):
-    reward_form: str = static("positive", "-log(1 - D), log D, or their sum", ("positive", "negative", "logit"))
+    reward_form: str = static(
+        "positive", "The reward: -log(1-D), log D or their sum.", ("positive", "negative", "logit")
+    )
+
+    batch_size: int = 256
+    hidden_sizes: tuple[int, ...] = (64, 64)
+    discount: float = 0.99
+    critics: int = 2
+    actor_learning_rate: LearningRate = 1e-3
+    critic_learning_rate: LearningRate = 1e-3
+    target_rate: float = 0.005
+    actor_decay: bool = True
 
 
 PRESETS = {
@@ -47,34 +58,40 @@ PRESETS = {
 }
 
 sampling = adversarial.sampling
+State = adversarial.State
 
 
 def init(key: Array, spec: Spec, config: Config) -> State:
     return adversarial.init(key, spec, config, shaped=False)
 
 
-def pay(logits: Array, form: str) -> Array:
+def discriminator_loss(
+    discriminator: nets.Network, actor: nets.Network, expert: Batch, policy: Batch, key: Array, config: Config
+) -> tuple[Array, Metrics]:
+    steps = adversarial.as_steps(discriminator, expert, config), adversarial.as_steps(discriminator, policy, config)
+    loss, metrics = adversarial.logistic_loss(discriminator(steps[0]), discriminator(steps[1]))
+    return loss + config.gradient_penalty * adversarial.gradient_penalty(discriminator, *steps, key), metrics
+
+
+def from_logits(logits: Array, form: str) -> Array:
     return {"positive": jax.nn.softplus(logits), "negative": jax.nn.log_sigmoid(logits), "logit": logits}[form]
 
 
-def reward(judge: Judge, observations: Observations, actions: Array, config: Config) -> Array:
-    rewards = pay(judge.scores(observations, actions), config.reward_form)
-    return rewards - pay(judge.absorbing, config.reward_form) if config.absorbing else rewards
-
-
-def no_baseline(actor: nets.Network, batch: Batch) -> Array:
-    return jnp.zeros_like(batch.terminals)
+def reward(params: RewardParams, observations: Observations, actions: Array, config: Config) -> Array:
+    rewards = from_logits(params.scores(observations, actions), config.reward_form)
+    return rewards - from_logits(params.absorbing, config.reward_form) if config.absorbing else rewards
 
 
 def refresh(
     state: State, sources: Mapping[str, Table], prepared: Any, key: Array, config: Config
 ) -> tuple[State, dict[str, Batch]]:
-    return adversarial.refresh(state, sources, key, config, reward, no_baseline)
+    state = adversarial.train_discriminator(state, sources, key, config, discriminator_loss)
+    return adversarial.relabel_rollout(state, sources, config, reward)
 
 
 @jax.jit
 def update(state: State, batch: Batch, key: Array, config: Config) -> tuple[State, Metrics]:
-    return adversarial.update(state, batch, key, config, reward)
+    return adversarial.update_generator(state, batch, key, config, reward)
 
 
 acting_params, reward_params = adversarial.acting_params, adversarial.reward_params

@@ -26,7 +26,7 @@ from jax.flatten_util import ravel_pytree
 from scipy import optimize
 
 from offrl import nets
-from offrl.algos.config import NON_NEGATIVE, redefault, static, traced
+from offrl.algos.config import NON_NEGATIVE, static, traced
 from offrl.algos.exact import tables
 from offrl.algos.exact.model import Model
 from offrl.algos.interface import Inputs
@@ -45,16 +45,16 @@ SLACK = 4
 
 @struct.dataclass
 class Config(tables.TabularConfig):
-    reward_model: str = static("linear", "of the features", ("linear", "neural"))
-    hidden_sizes: tuple[int, ...] = static((32, 32), "of the neural reward")
-    feature_table: tuple[Any, ...] = static((), "φ[state number][k]; by default each state is a feature")
-    state_only: bool = static(False, "the reward is the same for every action")
-    horizon: int = static(
-        0, "steps that are planned for; by default the environment's limit, or from the log", NON_NEGATIVE
-    )
-    weight_decay: float = traced(1e-3, "times half the weights' squares is added to L; it keeps sure choices finite")
-    iterations: int = static(500, "of L-BFGS, at most")
-    max_states: int = redefault(tables.TabularConfig, "max_states", 3000)
+    reward_model: str = static("linear", "The reward is this kind of function of the features.", ("linear", "neural"))
+    hidden_sizes: tuple[int, ...] = static((32, 32), "The widths of the neural reward's hidden layers.")
+    feature_table: tuple[Any, ...] = static((), "The features φ[state][k]. By default each state is a feature.")
+    state_only: bool = static(False, "The reward is the same for every action.")
+    horizon: int = static(0, "The steps that are planned for; 0 follows the environment or the log.", NON_NEGATIVE)
+    weight_decay: float = traced(1e-3, "The L2 penalty on the weights, which keeps those of sure choices finite.")
+    iterations: int = static(500, "The most iterations of L-BFGS.")
+
+    discount: float = 0.99
+    max_states: int = 3000
 
     def __post_init__(self) -> None:
         # Static settings must be hashable, and JSON and NumPy give lists.

@@ -1,6 +1,6 @@
 """Proximal policy optimisation (Schulman, Wolski, Dhariwal, Radford and Klimov, 2017), as an adversarial generator.
 
-Each round's rollout is paid r - λ log π(a|s), whose sum is the return plus λ times the causal entropy. With its
+Each round's rollout has the rewards r - λ log π(a|s), whose sum is the return plus λ times the causal entropy. With its
 generalised advantages A, and ρ = π(a|s) / π_old(a|s):
 
     L(π) = -E[min(ρ A, clip(ρ, 1 - ε, 1 + ε) A)]
@@ -9,6 +9,8 @@ generalised advantages A, and ρ = π(a|s) / π_old(a|s):
 Batches are drawn from the rollout with replacement. An action on a bound has the mass of the Gaussian's tail.
 """
 
+from typing import TYPE_CHECKING
+
 import jax
 import jax.numpy as jnp
 from flax import struct
@@ -16,33 +18,28 @@ from jax import Array
 
 from offrl import nets
 from offrl.algos import losses
-from offrl.algos.config import POSITIVE, traced
 from offrl.algos.continuous import actor_critic
 from offrl.algos.interface import Metrics
-from offrl.algos.optim import Adam
+from offrl.algos.optim import TrainState
 from offrl.data import Batch, Spec
+
+if TYPE_CHECKING:
+    from offrl.algos.imitation.adversarial import Config
 
 # Values are sums of many rewards of about 1, and a network's outputs grow slowly.
 VALUE_SCALE = 10.0
 
 
-@struct.dataclass
-class Config(actor_critic.Config):
-    clip_ratio: float = traced(0.2, "PPO's ε: how far an action's probability may move in a round", POSITIVE)
-    advantage_decay: float = traced(0.95, "PPO's λ of generalised advantage estimation", "[0, 1]")
-    entropy_weight: float = traced(0.01, "PPO's weight of the causal entropy; SAC tunes its own, α")
-
-
 class State(struct.PyTreeNode):
     step: Array
-    actor: Adam[nets.Network]
-    value: Adam[nets.Network]
+    actor: TrainState[nets.Network]
+    value: TrainState[nets.Network]
 
 
 def init(key: Array, spec: Spec, config: Config) -> State:
     actor_key, value_key = jax.random.split(key)
     actor, value = nets.actor(actor_key, spec, config), nets.value(value_key, spec, config)
-    return State(jnp.int32(0), Adam.create(actor), Adam.create(value))
+    return State(jnp.int32(0), TrainState.create(actor, config.optimizer), TrainState.create(value, config.optimizer))
 
 
 def log_probs(actor: nets.Network, batch: Batch) -> Array:
@@ -60,7 +57,7 @@ def generalised_advantages(errors: Array, continues: Array, decay: Array | float
 
 
 def assess(state: State, rollout: Batch, continues: Array, config: Config) -> Batch:
-    """A rollout of shape (time, lanes), with the extra columns that `update` reads."""
+    """A rollout of shape (time, envs), with the extra columns that `update` reads."""
     old_log_probs = log_probs(state.actor.params, rollout)
     values = VALUE_SCALE * state.value.params(rollout.observations)
     next_values = VALUE_SCALE * state.value.params(rollout.next_observations)

@@ -1,12 +1,12 @@
 """Offline model-based adaptable policy learning (Chen and others, 2021).
 
-One policy learns to tell which of the ensemble's worlds it is in, and to act for that one. A GRU sums up the past,
+One policy learns to tell which of the ensemble's models it is in, and to act for that one. A GRU sums up the past,
 
     h_t = GRU(h_{t-1}, s_t, a_{t-1}),    z_t = tanh(W h_t),    a_t ~ π(·|s_t, z_t)
 
 and the critics share a second one. Both learn through `sac`'s losses on segments, whose padding is masked. Each
 rollout draws one elite and keeps it, starts from a logged step with the hidden states that its episode led to, and
-is paid r̂ - λ min(u, cap). The authors' own code draws a new model at every step and never trains the actor's GRU;
+is rewarded r̂ - λ min(u, cap). The authors' own code draws a new model at every step and never trains the actor's GRU;
 this follows their paper.
 
 Their code stores hidden states for the whole log. Here each round computes them afresh for a sample of episodes,
@@ -26,13 +26,13 @@ from jax import Array
 
 from offrl import nets
 from offrl.algos import losses
-from offrl.algos.config import NON_NEGATIVE, redefault, static
+from offrl.algos.config import NON_NEGATIVE, static
 from offrl.algos.continuous import sac
 from offrl.algos.interface import Inputs, Metrics
-from offrl.algos.model_based import fitting, mopo, rollouts
+from offrl.algos.model_based import mopo
 from offrl.algos.model_based.model import Model
-from offrl.algos.model_based.rollouts import IMAGINED
-from offrl.algos.optim import Adam
+from offrl.algos.model_based.mopo import IMAGINED
+from offrl.algos.optim import LearningRate, TrainState
 from offrl.data import Batch, Spec
 from offrl.data.sampling import LOG, Sampling, Source, sample
 from offrl.data.table import Table
@@ -45,15 +45,24 @@ LONGEST_PAST = 1000
 
 
 @struct.dataclass
-class Config(rollouts.Config):
-    memory_size: int = static(64, "of each GRU's hidden state")
-    context_size: int = static(16, "of z; at 0 the policy and the critics have no memory", NON_NEGATIVE)
-    start_episodes: int = static(32, "logged episodes that each round's rollouts start from")
-    batch_size: int = static(32, "segments of `horizon` steps in each update")
-    horizon: int = redefault(rollouts.Config, "horizon", 10)
-    penalty_cap: float = redefault(rollouts.Config, "penalty_cap", 20.0)
-    clip_rewards: bool = redefault(rollouts.Config, "clip_rewards", True)
-    rollouts: int = redefault(rollouts.Config, "rollouts", 1000)
+class Config(mopo.Config):
+    memory_size: int = static(64, "The width of each GRU's hidden state.")
+    context_size: int = static(16, "The width of z. At 0 the policy and the critics have no memory.", NON_NEGATIVE)
+    start_episodes: int = static(32, "The number of logged episodes that each round's rollouts start from.")
+    batch_size: int = static(32, "The number of segments, each of `horizon` steps, in an update.")
+
+    hidden_sizes: tuple[int, ...] = (256, 256)
+    discount: float = 0.99
+    critics: int = 2
+    actor_learning_rate: LearningRate = 1e-3
+    critic_learning_rate: LearningRate = 1e-3
+    target_rate: float = 0.005
+    critic_layer_norm: bool = True
+    entropy_per_dimension: float = -0.5
+    horizon: int = 10
+    penalty_cap: float = 20.0
+    clip_rewards: bool = True
+    rollouts: int = 1000
 
 
 PAPER = {**mopo.PAPER, **mopo.LOOSE, "memory_size": 128, "start_episodes": 250, "batch_size": 256}
@@ -92,8 +101,8 @@ class Memory(NamedTuple):
 
 
 class State(sac.State):
-    actor: Adam[Any]  # these three hold an `Adaptive`
-    critics: Adam[Any]
+    actor: TrainState[Any]  # these three hold an `Adaptive`
+    critics: TrainState[Any]
     target_critics: Any
 
 
@@ -119,7 +128,7 @@ def init(key: Array, spec: Spec, config: Config) -> State:
     heads, module = sac.init(head_key, features, config), Context(config.memory_size, config.context_size)
     actor: Any = Adaptive(nets.Network.create(module, keys[0], *inputs), heads.actor.params, spec)
     critics: Any = Adaptive(nets.Network.create(module, keys[1], *inputs), heads.critics.params, spec)
-    return State.create(actor, critics, log_alpha=heads.log_alpha)
+    return State.create(actor, critics, config.optimizer, log_alpha=heads.log_alpha)
 
 
 def _delayed(values: Array) -> Array:
@@ -145,7 +154,7 @@ def remembered(state: State, episodes: Batch) -> dict[str, Array]:
 def logged_segments(state: State, sources: Mapping[str, Table], key: Array, config: Config) -> Batch:
     """One for each rollout, from a uniformly drawn step on. Its `extras` are what is `remembered` before that step."""
     episode_key, start_key = jax.random.split(key)
-    length, real = min(state.actor.params.spec.horizon, LONGEST_PAST), rollouts.real_sources(sources)
+    length, real = min(state.actor.params.spec.horizon, LONGEST_PAST), mopo.real_sources(sources)
 
     def from_the_start(table: Table) -> Table:
         rows = table.candidates
@@ -163,7 +172,7 @@ def logged_segments(state: State, sources: Mapping[str, Table], key: Array, conf
     return segments._replace(valid=times < lengths[:, None], extras=extras)  # type: ignore[no-any-return]
 
 
-def exploring(actor: Adaptive, config: Config) -> rollouts.Behave:
+def exploring(actor: Adaptive, config: Config) -> mopo.Behave:
     return lambda memory, observations, masks, key: act(
         actor, memory, Inputs(observations, None, masks, True), key, config
     )
@@ -181,9 +190,7 @@ def refresh(
     model, logged = Model(**prepared["model"]), logged_segments(state, sources, start_key, config)
     stored, members = logged.extras or {}, model.draw_members(member_key, config.rollouts)
     memory, starts = Memory(stored["actor_hidden"], stored["previous_actions"]), logged._replace(extras=None).at(0)
-    imagined = rollouts.roll_out(
-        model, starts, exploring(state.actor.params, config), memory, rollout_key, config, members
-    )
+    imagined = mopo.roll_out(model, starts, exploring(state.actor.params, config), memory, rollout_key, config, members)
     imagined = jax.tree.map(lambda column: column.swapaxes(0, 1), imagined)
     return state, {REPLAYED: as_rows(logged, _real_segments(config)), IMAGINED: as_rows(imagined, config.rollouts)}
 
@@ -207,7 +214,7 @@ def actor_loss(actor: Any, state: State, batch: Batch, key: Array, config: Confi
     critics = state.critics.params
     policy = actor.head(features_of(actor, "actor_hidden", batch)[:, :-1], batch.action_masks)
     features = features_of(critics, "critic_hidden", batch)[:, :-1]
-    q_values, entropies = sac.values_and_entropies(policy, critics.head, features, key, sac.minimum)
+    q_values, entropies = sac.values_and_entropies(policy, sac.minimum(critics.head), features, key)
     loss = -valid_mean(q_values + jnp.exp(state.log_alpha.params) * entropies, batch)
     return loss, {"actor_loss": loss, **sac.entropy_metrics(policy, valid_mean(entropies, batch), config)}
 
@@ -217,11 +224,11 @@ def critic_loss(critics: Any, state: State, batch: Batch, key: Array, config: Co
     actor, features = state.actor.params, features_of(critics, "critic_hidden", batch)
     policy = actor.head(features_of(actor, "actor_hidden", batch)[:, 1:], batch.next_action_masks)
     next_features = jax.lax.stop_gradient(features[:, 1:])
-    values, entropies = sac.values_and_entropies(policy, state.target_critics.head, next_features, key, sac.minimum)
+    values, entropies = sac.values_and_entropies(policy, sac.minimum(state.target_critics.head), next_features, key)
     values += jnp.exp(state.log_alpha.params) * entropies
     targets = losses.td_target(batch.rewards, batch.terminals, values, config.discount)
     if config.clip_rewards:
-        (low, high), lifetime = actor.spec.reward_range, rollouts.lifetime(config.discount)
+        (low, high), lifetime = actor.spec.reward_range, mopo.lifetime(config.discount)
         targets = targets.clip((min(low, 0) - config.penalty * config.penalty_cap) * lifetime, max(high, 0) * lifetime)
     q_values = critics.head(features[:, :-1], batch.actions)
     loss = valid_mean(jnp.square(q_values - targets), batch).sum()
@@ -254,4 +261,4 @@ def log_prob(actor: Adaptive, memory: Memory, inputs: Inputs, actions: Array, co
     return nets.acting_log_prob(actor.head(features, inputs.action_masks), actions)
 
 
-prepare, acting_params = fitting.prepare, sac.acting_params
+acting_params = sac.acting_params

@@ -18,23 +18,35 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from offrl.algos.config import redefault, static, traced
+from offrl.algos.config import static, traced
 from offrl.algos.continuous import sac
 from offrl.algos.interface import Metrics
-from offrl.algos.model_based import fitting, mopo, rollouts
-from offrl.algos.model_based.model import Model
+from offrl.algos.model_based import mopo
+from offrl.algos.model_based.model import Model, blank
+from offrl.algos.optim import LearningRate
 from offrl.data import Batch, Spec
 from offrl.data.table import Table
 
 
 @struct.dataclass
-class Config(rollouts.Config):
-    penalty: float = redefault(rollouts.Config, "penalty", 0.0)
-    inconsistency_penalty: float = traced(1.5, "β: what a unit of the elites' disagreement about a value costs")
-    draws: int = static(1, "next states from each elite")
+class Config(mopo.Config):
+    inconsistency_penalty: float = traced(1.5, "The cost β of a unit of the elites' disagreement about a value.")
+    draws: int = static(1, "The number of next states drawn from each elite.")
+
+    batch_size: int = 256
+    hidden_sizes: tuple[int, ...] = (256, 256)
+    discount: float = 0.99
+    critics: int = 2
+    actor_learning_rate: LearningRate = 1e-3
+    critic_learning_rate: LearningRate = 1e-3
+    target_rate: float = 0.005
+    critic_layer_norm: bool = True
+    entropy_per_dimension: float = -0.5
+    penalty: float = 0.0
 
 
 PRESETS = {"locomotion": {**mopo.PAPER, "draws": 10, "actor_learning_rate": 1e-4, "actor_decay": True}}
+sampling = mopo.sampling
 
 
 class State(sac.State):
@@ -42,7 +54,7 @@ class State(sac.State):
 
 
 def init(key: Array, spec: Spec, config: Config) -> State:
-    return State(**vars(sac.init(key, spec, config)), model=fitting.blank(spec, config))
+    return State(**vars(sac.init(key, spec, config)), model=blank(spec, config))
 
 
 def refresh(
@@ -61,9 +73,9 @@ def inconsistency(state: State, batch: Batch, key: Array, config: Config) -> Arr
 
     def backup(mean: Array, deviation: Array) -> Array:
         outcomes = mean + deviation * noise
-        successors = rollouts.confined(state.model, outcomes[..., 1:], config)
+        successors = mopo.confined(state.model, outcomes[..., 1:], config)
         policy = state.actor.params(successors, batch.next_action_masks)
-        values, _ = sac.values_and_entropies(policy, state.target_critics, successors, action_key, sac.minimum)
+        values, _ = sac.values_and_entropies(policy, sac.minimum(state.target_critics), successors, action_key)
         return mean[:, 0] + config.discount * (1 - batch.terminals) * values.mean(0)
 
     return jax.vmap(backup)(means, deviations).std(0)
@@ -75,11 +87,8 @@ def update(state: State, batch: Batch, key: Array, config: Config) -> tuple[Stat
     penalty_key, update_key = jax.random.split(key)
     rows, measured = len(batch.rewards), inconsistency(state, batch, penalty_key, config)
     charges = jnp.where(jnp.arange(rows) < round(config.real_share * rows), 0, config.inconsistency_penalty * measured)
-    state, metrics = sac.update_with(
-        sac.minimum, state, batch._replace(rewards=batch.rewards - charges), update_key, config
-    )
+    state, metrics = sac.update(state, batch._replace(rewards=batch.rewards - charges), update_key, config)
     return state, metrics | {"q_inconsistency": measured.mean()}
 
 
-sampling, prepare = mopo.sampling, fitting.prepare
 acting_params, act, log_prob = sac.acting_params, sac.act, sac.log_prob

@@ -1,4 +1,4 @@
-"""A fitted model of the world: what its members predict, how uncertain they are, and where episodes end.
+"""A fitted model of the environment: what its members predict, how uncertain they are, and where episodes end.
 
 All is pure, and in the learner's units. The statistics that standardise the networks' inputs and outputs are kept
 beside them, so a change of units rewrites those and leaves the networks alone.
@@ -11,6 +11,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from offrl.algos.config import ModelConfig
+from offrl.data import Spec
+from offrl.data.errors import OffrlError
 from offrl.nets.dynamics import Classifier, GaussianModel
 from offrl.nets.network import Network
 
@@ -82,7 +85,7 @@ class Model(NamedTuple):
         return (jnp.concatenate([observations, actions], -1) - self.input_mean) / self.input_scale
 
     def predict(self, observations: Array, actions: Array) -> tuple[Array, Array]:
-        """Every member's means and deviations of the outcomes, with shape (members, ..., 1 + observation size)."""
+        """Every member's means and standard deviations of the outcomes: (members, ..., 1 + observation size)."""
         inputs, module = self.inputs(observations, actions), GaussianModel.fitting(self.members)
         means, log_variances = jax.vmap(lambda params: Network(module, params)(inputs))(self.members)
         unchanged = jnp.concatenate([jnp.zeros_like(observations[..., :1]), observations], -1)
@@ -110,7 +113,7 @@ class Model(NamedTuple):
     def flags(self, observations: Array, actions: Array, next_observations: Array) -> tuple[Array, Array | None]:
         """The chance that each step terminates, and the discrete actions that are allowed after it."""
         classifier, shape = Network(Classifier(len(self.learned)), self.classifier), observations.shape[:-1]
-        chances = self.learned * jax.lax.cond(
+        probabilities = self.learned * jax.lax.cond(
             self.learned.any(),
             lambda: jax.nn.sigmoid(classifier(self.classifier_inputs(observations, actions, next_observations))),
             lambda: jnp.zeros((*shape, len(self.learned))),
@@ -118,9 +121,9 @@ class Model(NamedTuple):
         ended = ((next_observations <= self.alive_low) | (next_observations >= self.alive_high)).any(-1)
         if self.rule is not None:
             ended |= self.rule(next_observations)
-        allowed = chances[..., 1:] < 0.5
+        allowed = probabilities[..., 1:] < 0.5
         masks = allowed | ~allowed.any(-1, keepdims=True)
-        return jnp.where(ended, 1, chances[..., 0]), masks if self.discrete else None
+        return jnp.where(ended, 1, probabilities[..., 0]), masks if self.discrete else None
 
     def draw_members(self, key: Array, count: int) -> Array:
         return jax.random.choice(key, self.elites, (count,))
@@ -138,8 +141,8 @@ class Model(NamedTuple):
         members = self.draw_members(member_key, len(observations)) if members is None else members
         means, deviations, uncertainties = self.forecast(observations, actions, members, uncertainty)
         outcomes = means + deviations * jax.random.normal(noise_key, means.shape)
-        chances, masks = self.flags(observations, actions, outcomes[:, 1:])
-        return Step(outcomes[:, 0], outcomes[:, 1:], jax.random.bernoulli(end_key, chances), masks, uncertainties)
+        probabilities, masks = self.flags(observations, actions, outcomes[:, 1:])
+        return Step(outcomes[:, 0], outcomes[:, 1:], jax.random.bernoulli(end_key, probabilities), masks, uncertainties)
 
     def in_units(self, observations: Affine, actions: Affine, rewards: Affine) -> Model:
         """The same model for a learner whose values are these functions of this one's."""
@@ -155,3 +158,29 @@ class Model(NamedTuple):
             alive_low=observations(self.alive_low),
             alive_high=observations(self.alive_high),
         )
+
+
+def blank(spec: Spec, config: ModelConfig) -> Model:
+    """Zeros in the shape of a fitted model, for a state that is to hold one."""
+    if not isinstance(spec.observation_shape, tuple):
+        raise OffrlError("A dynamics model predicts vectors of numbers, not images; use a model-free method.")
+    size, count = spec.observation_shape[0], config.model_members
+    inputs, outcomes = jnp.zeros(size + spec.action_size), jnp.zeros(1 + size)
+    learned, unbounded = jnp.zeros(1 + spec.discrete * spec.action_size, bool), jnp.full(size, jnp.inf, jnp.float32)
+
+    def zeros(module: Any, width: int, *copies: int) -> Any:
+        shapes = jax.eval_shape(lambda: Network.create(module, jax.random.key(0), jnp.zeros(width)).params)
+        return jax.tree.map(lambda leaf: jnp.zeros((*copies, *leaf.shape)), shapes)
+
+    return Model(
+        zeros(GaussianModel(config.model_hidden_sizes, 1 + size), len(inputs), count),
+        jnp.zeros(elite_count(config), jnp.int32),
+        jnp.zeros(count),
+        *(inputs, inputs + 1, outcomes, outcomes, outcomes, outcomes),
+        *(zeros(Classifier(len(learned)), len(inputs) + size), learned),
+        *(-unbounded, unbounded),
+    )
+
+
+def elite_count(config: ModelConfig) -> int:
+    return max(1, round(config.model_elite_share * config.model_members))

@@ -21,34 +21,38 @@ from jax import Array
 
 from offrl import nets
 from offrl.algos import behaviours, cem
-from offrl.algos.config import POSITIVE, ValueConfig, redefault, static, traced
+from offrl.algos.config import POSITIVE, ValueConfig, scheduled, static, traced
 from offrl.algos.interface import Inputs, Metrics
-from offrl.algos.model_based import fitting, rollouts
-from offrl.algos.model_based.model import Model
-from offrl.algos.optim import Adam, cosine_decay
+from offrl.algos.model_based import mopo
+from offrl.algos.model_based.model import Model, blank
+from offrl.algos.optim import LearningRate, TrainState, decayed
 from offrl.data import Batch, Spec
 from offrl.data.errors import OffrlError
 from offrl.data.table import Table
 
 
 @struct.dataclass
-class Config(rollouts.PenaltyConfig, ValueConfig):
-    planner: str = static("mppi", "how plans are searched for", ("cem", "mppi"))
-    horizon: int = redefault(rollouts.PenaltyConfig, "horizon", 20)
-    knots: int = static(5, "a plan is changed at this many evenly spaced steps, and linearly between them")
-    candidates: int = static(48, "plans that are tried in each round of a search", "[2, inf)")
-    search_rounds: int = static(1, "for each action")
-    search_deviation: float = traced(0.4, "of the changes to a plan's offsets", POSITIVE)
-    temperature: float = traced(0.1, "of MPPI's weights, in deviations of the candidates' scores", POSITIVE)
-    reach: float = traced(3.0, "how far a plan may go from the prior: in its deviations, or in logits")
-    learning_rate: float = traced(1e-3, "of the prior, at the start; it follows a cosine to zero", POSITIVE)
-    hidden_sizes: tuple[int, ...] = redefault(ValueConfig, "hidden_sizes", (64, 64))
-    clip_rewards: bool = redefault(rollouts.PenaltyConfig, "clip_rewards", True)
+class Config(mopo.PenaltyConfig, ValueConfig):
+    planner: str = static("mppi", "The search for plans: the cross-entropy method, or MPPI.", ("cem", "mppi"))
+    knots: int = static(5, "A plan is changed at this many evenly spaced steps, and linearly between them.")
+    candidates: int = static(48, "The number of plans that are tried in each iteration of a search.", "[2, inf)")
+    search_rounds: int = static(1, "The number of iterations for each action.")
+    search_deviation: float = traced(0.4, "The standard deviation of the changes to a plan's offsets.", POSITIVE)
+    temperature: float = traced(0.1, "MPPI's temperature, in standard deviations of the scores.", POSITIVE)
+    reach: float = traced(3.0, "How far a plan may go from the prior, in its standard deviations or in logits.")
+    learning_rate: LearningRate = scheduled(1e-3, "The prior's first learning rate, which follows a cosine to zero.")
+
+    batch_size: int = 256
+    hidden_sizes: tuple[int, ...] = (64, 64)
+    discount: float = 0.99
+    horizon: int = 20
+    penalty: float = 0.5
+    clip_rewards: bool = True
 
 
 class State(struct.PyTreeNode):
     step: Array
-    prior: Adam[nets.Network]
+    prior: TrainState[nets.Network]
     model: Model
 
     @property
@@ -57,7 +61,7 @@ class State(struct.PyTreeNode):
 
 
 def init(key: Array, spec: Spec, config: Config) -> State:
-    return State(jnp.int32(0), Adam.create(nets.actor(key, spec, config)), fitting.blank(spec, config))
+    return State(jnp.int32(0), TrainState.create(nets.actor(key, spec, config), config.optimizer), blank(spec, config))
 
 
 def refresh(
@@ -70,8 +74,8 @@ def refresh(
 
 @jax.jit
 def update(state: State, batch: Batch, key: Array, config: Config) -> tuple[State, Metrics]:
-    rate: Any = config.learning_rate * cosine_decay(state.step, config.total_steps)
-    prior, metrics = behaviours.step(state.prior, batch, key, rate)
+    gradients, metrics = jax.grad(behaviours.loss, has_aux=True)(state.prior.params, batch, key)
+    prior = state.prior.step(gradients, decayed(config.learning_rate, state.step, config.total_steps))
     return state.replace(step=state.step + 1, prior=prior), metrics
 
 
@@ -89,9 +93,9 @@ def plan_values(params: tuple[nets.Network, Model], inputs: Inputs, plans: Array
         observations, masks, weights = now
         actions = steer(prior(observations, masks), offsets, config.reach)
         outcomes, _, uncertainties = model.forecast(observations, actions, None, config.uncertainty)
-        successors = rollouts.confined(model, outcomes[:, 1:], config)
+        successors = mopo.confined(model, outcomes[:, 1:], config)
         endings, masks = model.flags(observations, actions, successors)
-        rewards = rollouts.penalised(model, outcomes[:, 0], uncertainties, config)
+        rewards = mopo.penalised(model, outcomes[:, 0], uncertainties, config)
         return (successors, masks, config.discount * (1 - endings) * weights), weights * rewards
 
     masks = inputs.action_masks
@@ -141,6 +145,3 @@ def act(
         plan = changed(mppi(score, unchanged, key, config))
     actions = steer(params[0](inputs.observations, inputs.action_masks), plan[:, 0], config.reach)
     return actions, jnp.roll(plan, -1, 1).at[:, -1].set(0)
-
-
-prepare = fitting.prepare

@@ -28,10 +28,10 @@ SLOWER = 4
 
 @struct.dataclass
 class Config(fitted.Config):
-    value_weight: float = traced(0.0, "c_Q")
-    ratio_weight: float = traced(1.0, "c_Z")
-    reward_weight: float = traced(1.0, "c_R")
-    constrained: bool = static(True, "ζ is a square, and λ normalises it")
+    value_weight: float = traced(0.0, "The weight c_Q of the penalty on U.")
+    ratio_weight: float = traced(1.0, "The weight c_Z of the penalty on ζ.")
+    reward_weight: float = traced(1.0, "The weight c_R of the rewards.")
+    constrained: bool = static(True, "ζ is a square, and λ normalises it.")
 
 
 PRESETS = {

@@ -19,11 +19,13 @@ from flax import struct
 from jax import Array
 
 from offrl import nets
-from offrl.algos.config import ANY, POSITIVE, NetworkConfig, ValueConfig, redefault, static, traced
+from offrl.algos.config import POSITIVE, static, traced
 from offrl.algos.optim import cosine_decay
 from offrl.data import Batch, Spec
 from offrl.data.batch import VECTOR, Observations
 from offrl.data.sampling import LOG, NEW, Sampling, Source
+from offrl.nets.encoders import ENCODERS
+from offrl.nets.precision import PRECISIONS
 
 STARTS = NEW  # the second log holds the episodes' first steps
 WITH_STARTS = Sampling(sources=(Source(LOG, 3), Source(STARTS, 1)))
@@ -33,26 +35,28 @@ WITH_STARTS = Sampling(sources=(Source(LOG, 3), Source(STARTS, 1)))
 class Settings:
     """What `offrl.estimate` takes as `config`."""
 
-    max_states: int = static(10_000, "with more distinct observations, networks replace exact tables", "[0, inf)")
-    folds: int = static(2, "networks fitted for each policy, each on all other folds of the episodes", "[2, 20]")
-    steps: float | None = traced(None, "updates of each network; by default they follow the horizon", "[1, 1e9]")
-    hidden_sizes: tuple[int, ...] = redefault(NetworkConfig, "hidden_sizes", (64, 64))
-    batch_size: int = static(256, "samples in each update", "[4, inf)")
-    precision: str = redefault(NetworkConfig, "precision", "float32")
-    encoder: str = redefault(NetworkConfig, "encoder", "auto")
-    learning_rate: float = traced(3e-3, "at the start; it follows a cosine to zero", POSITIVE)
-    target_rate: float = traced(0.1, "Polyak rate of the target networks", "(0, 1]")
+    max_states: int = static(10_000, "With more distinct observations, networks replace exact tables.", "[0, inf)")
+    folds: int = static(2, "The number of cross-fitting folds. Each policy has a network for each.", "[2, 20]")
+    steps: float | None = traced(None, "The updates of each network; by default they follow the horizon.", "[1, 1e9]")
+    hidden_sizes: tuple[int, ...] = static((64, 64), "The widths of each network's hidden layers.")
+    batch_size: int = static(256, "The number of samples in each update.", "[4, inf)")
+    precision: str = static("float32", "The number format in training.", PRECISIONS)
+    encoder: str = static("auto", "The network that reads image observations.", ENCODERS)
+    learning_rate: float = traced(3e-3, "The first learning rate, which follows a cosine to zero.", POSITIVE)
+    target_rate: float = traced(0.1, "The share of the way that the target networks move in an update.", "(0, 1]")
 
 
 @struct.dataclass
 class Config(Settings):
-    discount: float = redefault(ValueConfig, "discount", 0.99)
-    horizon: float = traced(math.inf, "steps that values cover", "[1, inf]")
-    leaving: float = traced(0.01, "c: the log's mean of the column `leaving`", POSITIVE)
-    lowest_reward: float = traced(0.0, "of the log", ANY)
-    highest_reward: float = traced(1.0, "of the log", ANY)
-    fold: int = traced(0, "the one that this member holds out")
-    policy: int = traced(0, "the one that this member serves")
+    """The rest is set by `offrl.estimate`."""
+
+    discount: float = 0.99
+    horizon: float = math.inf  # steps that values cover
+    leaving: float = 0.01  # c: the log's mean of the column `leaving`
+    lowest_reward: float = 0.0
+    highest_reward: float = 1.0
+    fold: int = 0  # the one that this member holds out
+    policy: int = 0  # the one that this member serves
 
 
 def learning_rate(step: Array, config: Any) -> Array:

@@ -15,16 +15,17 @@ holds that KL under `max_kl`. b is a model of the behaviour; the weights use log
 import distrax
 import jax
 import jax.numpy as jnp
+import optax
 from flax import struct
 from jax import Array
 
 from offrl import nets
 from offrl.algos import acting, losses
-from offrl.algos.config import POSITIVE, redefault, static, traced
+from offrl.algos.config import POSITIVE, static, traced
 from offrl.algos.continuous import actor_critic
 from offrl.algos.interface import Choice, Metrics, Prepared
 from offrl.algos.ope.behaviour import ClippedGaussian, log_likelihoods
-from offrl.algos.optim import Adam
+from offrl.algos.optim import LearningRate, TrainState
 from offrl.data import Batch, Dataset, Spec, coverage
 from offrl.data.sampling import Sampling
 from offrl.data.table import LOG_PROPENSITIES, Table
@@ -34,17 +35,21 @@ MAX_LOG_WEIGHT, MAX_LOG_MULTIPLIER = 20.0, 8.0
 
 @struct.dataclass
 class Config(actor_critic.Config):
-    per_decision: bool = static(True, "weigh each reward by the actions up to it, not by the whole episode's")
-    baseline: str = static("doubly_robust", "what is taken from the rewards", ("none", "value", "doubly_robust"))
-    self_normalised: bool = static(True, "divide the weights by their mean over the batch")
-    max_kl: float = traced(1.0, "from the behaviour, summed over an episode", POSITIVE)
-    multiplier_rate: float = traced(0.02, "the most that the log of the KL's multiplier moves in an update")
-    cloning_share: float = traced(0.2, "share of `total_steps` in which π only clones the log", "[0, 1]")
-    batch_size: int = static(32, "whole episodes in each update")
-    hidden_sizes: tuple[int, ...] = redefault(actor_critic.Config, "hidden_sizes", (64, 64))
-    critics: int = redefault(actor_critic.Config, "critics", 1)
-    target_rate: float = redefault(actor_critic.Config, "target_rate", 0.05)
-    actor_decay: bool = redefault(actor_critic.Config, "actor_decay", True)
+    per_decision: bool = static(True, "Each reward is weighed by the actions up to it, not by the whole episode's.")
+    baseline: str = static("doubly_robust", "The control variate.", ("none", "value", "doubly_robust"))
+    self_normalised: bool = static(True, "The weights are divided by their mean over the batch.")
+    max_kl: float = traced(1.0, "The most KL from the behaviour policy, summed over an episode.", POSITIVE)
+    multiplier_rate: float = traced(0.02, "The most that the logarithm of the KL's multiplier moves in an update.")
+    cloning_share: float = traced(0.2, "For this share of `total_steps`, π only clones the log.", "[0, 1]")
+    batch_size: int = static(32, "The number of whole episodes in each update.")
+
+    hidden_sizes: tuple[int, ...] = (64, 64)
+    discount: float = 0.99
+    critics: int = 1
+    actor_learning_rate: LearningRate = 1e-3
+    critic_learning_rate: LearningRate = 1e-3
+    target_rate: float = 0.05
+    actor_decay: bool = True
 
 
 PRESETS = {"finetune": {"cloning_share": 0.0}}
@@ -57,7 +62,7 @@ def choose_settings(data: Dataset) -> Choice:
 
 
 class State(actor_critic.State):
-    behaviour: Adam[nets.Network]
+    behaviour: TrainState[nets.Network]
     log_multiplier: Array
 
 
@@ -75,11 +80,9 @@ def prepare(log: Table, key: Array, config: Config) -> Prepared:
 
 def init(key: Array, spec: Spec, config: Config) -> State:
     actor_key, critic_key = jax.random.split(key)
-    actor, critics = (
-        nets.actor(actor_key, spec, config, ClippedGaussian),
-        actor_critic.make_critics(critic_key, spec, config),
-    )
-    return State.create(actor, critics, behaviour=Adam.create(actor), log_multiplier=jnp.float32(0))
+    actor = nets.actor(actor_key, spec, config, ClippedGaussian)
+    critics, behaviour = actor_critic.make_critics(critic_key, spec, config), TrainState.create(actor, config.optimizer)
+    return State.create(actor, critics, config.optimizer, behaviour=behaviour, log_multiplier=jnp.float32(0))
 
 
 def state_values(policy: distrax.Distribution, critics: nets.Network, episodes: Batch, key: Array) -> Array:
@@ -152,24 +155,28 @@ def critic_loss(
 
 @jax.jit
 def update(state: State, episodes: Batch, key: Array, config: Config) -> tuple[State, Metrics]:
+    # 1. Model the behaviour policy.
+    gradients, behaviour_metrics = jax.grad(cloning_loss, has_aux=True)(state.behaviour.params, episodes)
+    behaviour = state.behaviour.step(gradients, config.critic_learning_rate)
+
+    # 2. Follow the policy gradient, and fit its baseline. At first π is only a copy of that model.
     actor_key, critic_key = jax.random.split(key)
-    behaviour, cloned = state.behaviour.minimise(
-        lambda model: cloning_loss(model, episodes), config.critic_learning_rate
+    actor_gradients, actor_metrics = jax.grad(actor_loss, has_aux=True)(
+        state.actor.params, state, episodes, actor_key, config
     )
-    stepped, metrics = actor_critic.step(
-        state,
-        lambda actor: actor_loss(actor, state, episodes, actor_key, config),
-        lambda critics: critic_loss(critics, state, episodes, critic_key, config),
-        config,
+    critic_gradients, critic_metrics = jax.grad(critic_loss, has_aux=True)(
+        state.critics.params, state, episodes, critic_key, config
     )
     cloning = state.step < config.cloning_share * config.total_steps
-    params = jax.tree.map(lambda clone, own: jnp.where(cloning, clone, own), behaviour.params, stepped.actor.params)
-    excess = jnp.where(cloning, 0, jnp.minimum(metrics["kl"] / config.max_kl - 1, 1))
-    log_multiplier = (state.log_multiplier + config.multiplier_rate * excess).clip(
-        -MAX_LOG_MULTIPLIER, MAX_LOG_MULTIPLIER
-    )
-    actor = stepped.actor.replace(params=params)
-    return stepped.replace(actor=actor, behaviour=behaviour, log_multiplier=log_multiplier), metrics | cloned
+    state = actor_critic.apply_gradients(state, actor_gradients, critic_gradients, config)
+    actor = state.actor.replace(params=optax.tree.where(cloning, behaviour.params, state.actor.params))
+
+    # 3. Raise the multiplier while the KL is over its limit.
+    excess = jnp.where(cloning, 0, jnp.minimum(actor_metrics["kl"] / config.max_kl - 1, 1))
+    log_multiplier = state.log_multiplier + config.multiplier_rate * excess
+    log_multiplier = log_multiplier.clip(-MAX_LOG_MULTIPLIER, MAX_LOG_MULTIPLIER)
+    state = state.replace(actor=actor, behaviour=behaviour, log_multiplier=log_multiplier)
+    return state, actor_metrics | critic_metrics | behaviour_metrics
 
 
 acting_params, act, log_prob = acting.acting_params, acting.act, acting.log_prob

@@ -15,11 +15,15 @@ class Bin(NamedTuple):
     events: int
 
 
-def calibration(chances: np.ndarray, happened: np.ndarray) -> tuple[Bin, ...]:
+def calibration(probabilities: np.ndarray, happened: np.ndarray) -> tuple[Bin, ...]:
     """Bins of about equal size. Events whose chance is NaN are left out."""
-    chances, happened = chances[~np.isnan(chances)], happened[~np.isnan(chances)]
-    bins = np.searchsorted(np.quantile(chances, np.arange(1, BINS) / BINS), chances) if chances.size else happened * 0
-    sums = zip(*(np.bincount(bins, weights) for weights in (chances, happened, None)), strict=True)
+    probabilities, happened = probabilities[~np.isnan(probabilities)], happened[~np.isnan(probabilities)]
+    bins = (
+        np.searchsorted(np.quantile(probabilities, np.arange(1, BINS) / BINS), probabilities)
+        if probabilities.size
+        else happened * 0
+    )
+    sums = zip(*(np.bincount(bins, weights) for weights in (probabilities, happened, None)), strict=True)
     return tuple(Bin(float(chance / count), float(hits / count), int(count)) for chance, hits, count in sums if count)
 
 

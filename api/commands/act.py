@@ -21,7 +21,7 @@ def define(options: flags.FlagValues) -> None:
 
 
 def run(options: flags.FlagValues, rest: list[str]) -> Any:
-    from offrl.runtime.deciding import as_csv, decide_rows
+    from offrl.runtime.policy.deciding import as_csv, decide_rows
 
     shared.require(options, "policy", "input")
     policy = shared.load_policy(options, options.policy)

@@ -33,7 +33,7 @@ def _entry(name: str) -> dict[str, Any]:
 
 def _details(name: str, kind: str) -> dict[str, Any]:
     from offrl.algos import registry
-    from offrl.algos.config import is_traced
+    from offrl.algos.settings import is_traced
 
     algorithm = registry.resolve(name, kind)
     config = registry.make_config(algorithm)

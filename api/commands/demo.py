@@ -12,7 +12,7 @@ CLONING: dict[str, Any] = {"steps": 3000, "config": {"hidden_sizes": (128, 128)}
 
 
 def define(options: flags.FlagValues) -> None:
-    flags.DEFINE_integer("seed", 0, "Of training and evaluation.", flag_values=options)
+    flags.DEFINE_integer("seed", 0, "The seed of training and evaluation.", flag_values=options)
 
 
 def run(options: flags.FlagValues, rest: list[str]) -> dict[str, float]:

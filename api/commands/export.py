@@ -11,7 +11,7 @@ from offrl.commands import shared
 def define(options: flags.FlagValues) -> None:
     own: dict[str, Any] = {"flag_values": options}
     flags.DEFINE_string("policy", None, "A saved policy's folder.", **own)
-    flags.DEFINE_enum("format", "onnx", ["onnx", "stablehlo"], "ONNX needs the extra onnx.", **own)
+    flags.DEFINE_enum("format", "onnx", ["onnx", "stablehlo"], "The file's format. ONNX needs the extra onnx.", **own)
     flags.DEFINE_string("output", None, "The file to write.", **own)
     flags.DEFINE_bool("masks", None, "Take allowed actions as an input; always if the log forbade any.", **own)
     shared.define_acting(options)

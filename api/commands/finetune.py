@@ -18,13 +18,13 @@ def define(options: flags.FlagValues) -> None:
     runs.define(options, steps=10_000)
     shared.define_dataset(options)
     flags.DEFINE_string("old_dataset", None, "The log to mix in; by default the run's own.", **own)
-    flags.DEFINE_float("new_share", 0.5, "Of each batch; at 1 no old log is needed.", **own)
+    flags.DEFINE_float("new_share", 0.5, "The share of new steps in each batch. At 1 no old log is needed.", **own)
     flags.DEFINE_string("dynamics", None, "A saved model's folder, for a model-based run.", **own)
     flags.DEFINE_string("algo", None, "The .py file of the run's algorithm, if it is your own.", **own)
 
 
 def run(options: flags.FlagValues, rest: list[str]) -> dict[str, Any]:
-    from offrl.runtime.workdir import read_config
+    from offrl.runtime.storage.workdir import read_config
 
     shared.require(options, "run", "workdir")
     use_cpu_cores(len(read_config(Path(options.run).expanduser())["members"]))

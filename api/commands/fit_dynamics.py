@@ -15,13 +15,13 @@ def define(options: flags.FlagValues) -> None:
     own: dict[str, Any] = {"flag_values": options}
     shared.define_dataset(options)
     flags.DEFINE_string("output", None, "A folder for the model.", **own)
-    flags.DEFINE_integer("seed", 0, "Of the held-out steps, the bootstrap samples and the networks.", **own)
+    flags.DEFINE_integer("seed", 0, "The seed of the held-out steps, the bootstrap samples and the networks.", **own)
 
 
 def run(options: flags.FlagValues, rest: list[str]) -> dict[str, Any]:
     from offrl.algos import registry
-    from offrl.runtime import dynamics as models
-    from offrl.runtime import policy_file
+    from offrl.runtime.dynamics import dynamics as models
+    from offrl.runtime.storage import policy_file
 
     shared.require(options, "output")
     policy_file.checked(options.output, models.KIND)
@@ -33,6 +33,6 @@ def run(options: flags.FlagValues, rest: list[str]) -> dict[str, Any]:
 
 
 def describe(value: dict[str, Any]) -> str:
-    from offrl.runtime.dynamics_report import Report
+    from offrl.runtime.dynamics.report import Report
 
     return f"{Report(**value['report'])}\nSaved to {value['output']}."

@@ -17,19 +17,21 @@ def define(options: flags.FlagValues) -> None:
     own: dict[str, Any] = {"flag_values": options}
     flags.DEFINE_multi_string("policy", None, "A saved policy's folder; repeat the flag to compare several.", **own)
     shared.define_dataset(options)
-    flags.DEFINE_list("estimators", None, f"By default those of {','.join(DEFAULT_ESTIMATORS)} that apply.", **own)
+    flags.DEFINE_list(
+        "estimators", None, f"The estimators; by default {','.join(DEFAULT_ESTIMATORS)}, where they apply.", **own
+    )
     shared.define_discount(options)
-    flags.DEFINE_float("horizon", None, "Steps to cover, or inf; by default all that the log does.", **own)
-    flags.DEFINE_string("interval", "bootstrap", "Or student_t, or bernstein.", **own)
-    flags.DEFINE_float("confidence", 0.95, "Of the intervals.", **own)
+    flags.DEFINE_float("horizon", None, "The number of steps to cover, or inf; by default the log's.", **own)
+    flags.DEFINE_string("interval", "bootstrap", "The kind of interval: bootstrap, student_t or bernstein.", **own)
+    flags.DEFINE_float("confidence", 0.95, "The confidence level of the intervals.", **own)
     flags.DEFINE_float("min_ess", 30, "Under this effective sample size the log cannot tell.", **own)
-    flags.DEFINE_float("bandwidth", None, "A Gaussian kernel's, as a share of half the actions' range.", **own)
+    flags.DEFINE_float("bandwidth", None, "A Gaussian kernel's width, as a share of half the action range.", **own)
     flags.DEFINE_bool("fit_propensities", False, "Model the behaviour even if the log has propensities.", **own)
     flags.DEFINE_string("dynamics", None, "A saved dynamics model, for the estimator model.", **own)
-    flags.DEFINE_integer("steps", None, "Updates of each fitted network; by default they follow the horizon.", **own)
-    flags.DEFINE_integer("folds", None, "Networks fitted for each policy, if not 2.", **own)
+    flags.DEFINE_integer("steps", None, "Each network makes this many updates; by default, by the horizon.", **own)
+    flags.DEFINE_integer("folds", None, "The number of cross-fitting folds; 2 by default.", **own)
     flags.DEFINE_integer("max_states", None, "The most observations that are tabulated, if not 10,000.", **own)
-    flags.DEFINE_integer("seed", 0, "Of folds, fits, draws and resamples.", **own)
+    flags.DEFINE_integer("seed", 0, "The seed of folds, fits, draws and resamples.", **own)
     shared.define_acting(options)
 
 

@@ -21,7 +21,7 @@ HEARTBEAT_SECONDS = 60
 
 def define(options: flags.FlagValues) -> None:
     own: dict[str, Any] = {"flag_values": options}
-    flags.DEFINE_integer("processes", 1, "How many share the run; without --coordinator they start here.", 1, **own)
+    flags.DEFINE_integer("processes", 1, "This many processes share the run; by default they start here.", 1, **own)
     flags.DEFINE_string("coordinator", None, "HOST:PORT, where the first of several hosts listens.", **own)
     flags.DEFINE_integer("process_id", None, "This host's number from 0; on Slurm and TPU pods it is known.", 0, **own)
     flags.DEFINE_list("cores", None, "The numbers of the cores to run on.", **own)

@@ -10,8 +10,8 @@ from offrl.commands import shared
 
 def define(options: flags.FlagValues) -> None:
     own: dict[str, Any] = {"flag_values": options}
-    flags.DEFINE_multi_string("workdir", None, "Of select, train or sweep; repeat the flag to compare runs.", **own)
-    flags.DEFINE_string("output", None, "The page; by default report.html in the first workdir.", **own)
+    flags.DEFINE_multi_string("workdir", None, "A folder of select, train or sweep. Repeat it to compare.", **own)
+    flags.DEFINE_string("output", None, "The file to write; by default report.html in the first workdir.", **own)
 
 
 def accepts(word: str, rest: list[str]) -> bool:

@@ -12,20 +12,20 @@ INTERVALS = {"eval_every": "tenth", "checkpoint_every": "tenth", "log_every": "h
 
 def define(options: flags.FlagValues, steps: int | None = None) -> None:
     own: dict[str, Any] = {"flag_values": options}
-    flags.DEFINE_string("workdir", None, "The folder for policies, logs and checkpoints.", **own)
+    flags.DEFINE_string("workdir", None, "The folder for policies, metrics and checkpoints.", **own)
     shared.define_environment(options, "A Gymnasium id to evaluate in and, without --dataset, to act in.")
     usual = "" if steps else " `auto` chooses them, and for other methods the default is 100,000."
-    flags.DEFINE_integer("steps", steps, f"Updates for each member.{usual}", **own)
-    flags.DEFINE_integer("episodes", 20, "For each member in each evaluation.", **own)
+    flags.DEFINE_integer("steps", steps, f"The number of updates for each seed.{usual}", **own)
+    flags.DEFINE_integer("episodes", 20, "The number of episodes that score each seed in an evaluation.", **own)
     for name, share in INTERVALS.items():
-        flags.DEFINE_integer(name, None, f"Steps; a {share} of the run by default.", **own)
+        flags.DEFINE_integer(name, None, f"The interval in steps; a {share} of the run by default.", **own)
     flags.DEFINE_float("memory_budget_mb", None, "A larger log streams; half the device's memory by default.", **own)
     flags.DEFINE_string("wandb", None, "A Weights & Biases project to log to.", **own)
 
 
 def define_members(options: flags.FlagValues) -> None:
     own: dict[str, Any] = {"flag_values": options}
-    flags.DEFINE_integer("seeds", 1, "How many seeds.", **own)
+    flags.DEFINE_integer("seeds", 1, "The number of seeds to train.", **own)
     flags.DEFINE_integer("seed", 0, "The first seed.", **own)
     flags.DEFINE_string("preset", None, "Named settings for a benchmark.", **own)
 
@@ -42,7 +42,7 @@ def outcome(run: offrl.Run, workdir: str) -> dict[str, Any]:
 
 
 def describe(result: dict[str, Any]) -> str:
-    from offrl.runtime.scores import Score
+    from offrl.runtime.training.result import Score
 
     lines = []
     for point in result["scores"]:

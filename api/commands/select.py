@@ -16,8 +16,8 @@ def define(options: flags.FlagValues) -> None:
     shared.define_dataset(options)
     flags.DEFINE_string("workdir", None, "The folder for result.json, policy/ and report.html.", **own)
     shared.define_discount(options)
-    flags.DEFINE_float("budget_minutes", 10, "On two cores; it sizes the training.", **own)
-    flags.DEFINE_integer("seed", 0, "Of the split and of all that is trained.", **own)
+    flags.DEFINE_float("budget_minutes", 10, "Training is sized to take about this long on two cores.", **own)
+    flags.DEFINE_integer("seed", 0, "The seed of the split and of all that is trained.", **own)
 
 
 def run(options: flags.FlagValues, rest: list[str]) -> dict[str, Any]:

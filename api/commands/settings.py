@@ -20,7 +20,7 @@ def parse(algorithm: Any, arguments: list[str]) -> dict[str, Any]:
     from ml_collections import ConfigDict, config_flags
 
     from offrl.algos import registry
-    from offrl.algos.config import settings_of
+    from offrl.algos.settings import settings_of
     from offrl.data.errors import unknown
 
     if not arguments:

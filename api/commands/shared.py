@@ -24,21 +24,21 @@ def define_loading(options: flags.FlagValues) -> None:
     own: dict[str, Any] = {"flag_values": options}
     flags.DEFINE_string("columns", None, "A TOML file with the roles of a table's columns.", **own)
     define_style(options)
-    flags.DEFINE_enum("action_kind", None, ["continuous", "discrete"], "If the actions' type misleads.", **own)
-    flags.DEFINE_list("action_bounds", None, "LOW,HIGH of continuous actions, if not the log's extremes.", **own)
+    flags.DEFINE_enum("action_kind", None, ["continuous", "discrete"], "Overrides the actions' type.", **own)
+    flags.DEFINE_list("action_bounds", None, "Bounds the actions as LOW,HIGH; by default the log's range.", **own)
     flags.DEFINE_enum("episode_ends", None, ["any", "timeouts"], "AntMaze logs end only at timeouts.", **own)
-    flags.DEFINE_enum("ending", None, ["terminal", "timeout"], "How every episode of an array file ended.", **own)
+    flags.DEFINE_enum("ending", None, ["terminal", "timeout"], "Says how an array file's episodes ended.", **own)
     flags.DEFINE_integer("time_limit", None, "Episodes this long were cut, even if flagged as terminal.", **own)
-    flags.DEFINE_list("reference_scores", None, "RANDOM,EXPERT returns, for normalised scores.", **own)
+    flags.DEFINE_list("reference_scores", None, "Scores are normalised by these returns: RANDOM,EXPERT.", **own)
 
 
 def define_style(options: flags.FlagValues) -> None:
     own: dict[str, Any] = {"flag_values": options}
-    flags.DEFINE_string("delimiter", None, "Of a text table, if not a comma, semicolon, tab or bar.", **own)
+    flags.DEFINE_string("delimiter", None, "Separates cells, if not a comma, semicolon, tab or bar.", **own)
     flags.DEFINE_string("decimal", None, "A table's decimal mark, where its numbers leave that open.", **own)
-    flags.DEFINE_string("encoding", None, "Of a text table, if not UTF-8.", **own)
-    flags.DEFINE_list("missing", None, "Cells of a table that count as empty.", **own)
-    flags.DEFINE_string("date_format", None, "Of a table's times, where they leave it open, such as %d/%m/%Y.", **own)
+    flags.DEFINE_string("encoding", None, "The encoding of a text table, if it is not UTF-8.", **own)
+    flags.DEFINE_list("missing", None, "These values in a table count as empty cells.", **own)
+    flags.DEFINE_string("date_format", None, "How a table writes ambiguous dates, such as %d/%m/%Y.", **own)
     flags.DEFINE_string("sheet", None, "The name of the workbook's sheet that holds the table.", **own)
 
 
@@ -58,14 +58,14 @@ def load_dataset(options: flags.FlagValues, flag: str = "dataset") -> offrl.Data
 
 
 def define_discount(options: flags.FlagValues) -> None:
-    described = "By default 1 where episodes terminate, and 0.99 where they are cut."
+    described = "The discount; by default 1 where episodes terminate, and 0.99 where they are cut."
     flags.DEFINE_float("discount", None, described, flag_values=options)
 
 
 def define_environment(options: flags.FlagValues, described: str) -> None:
     flags.DEFINE_string("env", None, described, flag_values=options)
     example = '{"g": 9.8, "max_episode_steps": 500}'
-    flags.DEFINE_string("env_kwargs", None, f"Its arguments and step limit in JSON: '{example}'.", flag_values=options)
+    flags.DEFINE_string("env_kwargs", None, f"The environment's arguments in JSON: '{example}'.", flag_values=options)
 
 
 def environment(options: flags.FlagValues, env: str | None = None) -> Any:
@@ -79,16 +79,16 @@ def environment(options: flags.FlagValues, env: str | None = None) -> Any:
 def define_rollouts(options: flags.FlagValues, episodes: int) -> None:
     own: dict[str, Any] = {"flag_values": options}
     flags.DEFINE_string("policy", None, "A saved policy's folder, or random.", **own)
-    define_environment(options, "A Gymnasium id.")
-    flags.DEFINE_integer("episodes", episodes, "How many to run.", **own)
-    flags.DEFINE_integer("seed", 0, "Of the episodes' starts and the policy's draws.", **own)
+    define_environment(options, "The Gymnasium id of the environment.")
+    flags.DEFINE_integer("episodes", episodes, "The number of episodes to run.", **own)
+    flags.DEFINE_integer("seed", 0, "The seed of the episodes' starts and the policy's draws.", **own)
     flags.DEFINE_integer("max_steps", None, "Cuts episodes; by default the environment's limit, or 10,000.", **own)
     define_acting(options)
 
 
 def define_acting(options: flags.FlagValues) -> None:
     own: dict[str, Any] = {"flag_values": options}
-    flags.DEFINE_enum("mode", None, ["greedy", "sample", "epsilon"], "In place of the policy's acting mode.", **own)
+    flags.DEFINE_enum("mode", None, ["greedy", "sample", "epsilon"], "Overrides how the policy acts.", **own)
     flags.DEFINE_float("epsilon", None, "The chance of a random action; implies --mode=epsilon.", **own)
     flags.DEFINE_string("algo", None, "The .py file of the policy's algorithm, if it is your own.", **own)
 

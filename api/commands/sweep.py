@@ -37,7 +37,7 @@ def run(options: flags.FlagValues, rest: list[str]) -> list[dict[str, Any]]:
 
 
 def _slurm(options: flags.FlagValues) -> Any:
-    from offrl.runtime.workdir import checked
+    from offrl.runtime.storage.workdir import checked
 
     try:
         import submitit

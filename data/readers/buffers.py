@@ -1,4 +1,4 @@
-"""Replay buffers as they lie in memory: rings, partly filled, with one lane for each environment."""
+"""Replay buffers as they lie in memory: rings, partly filled, with one stream for each environment."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -19,24 +19,24 @@ def ring(size: int, oldest: int, offset: int = 0) -> np.ndarray:
     return offset + np.roll(np.arange(size), -oldest)
 
 
-def unroll(found: Columns, lanes: list[np.ndarray] | None = None) -> None:
-    """Puts the written rows in order, lane after lane, and marks each lane's last under `lane_ends`."""
-    if lanes is None:
-        lanes = _lanes(found)
-    if lanes is None:
+def unroll(found: Columns, streams: list[np.ndarray] | None = None) -> None:
+    """Puts the written rows in order, stream after stream, and marks each stream's last under `stream_ends`."""
+    if streams is None:
+        streams = _streams(found)
+    if streams is None:
         return
-    rows = np.concatenate(lanes)
+    rows = np.concatenate(streams)
     if not rows.size:
         raise OffrlError("the buffer is empty.")
     if len(rows) < found.steps:
         found.remarks.append(f"The buffer's unused rows were left out: {found.steps - len(rows):,}.")
-    if any((np.diff(lane) < 0).any() for lane in lanes):
+    if any((np.diff(stream) < 0).any() for stream in streams):
         found.remarks.append("The buffer had wrapped around, so its oldest episodes may lack their first steps.")
     found.keep(rows)
-    found["lane_ends"] = np.isin(np.arange(len(rows)), np.cumsum(list(map(len, lanes))) - 1)
+    found["stream_ends"] = np.isin(np.arange(len(rows)), np.cumsum(list(map(len, streams))) - 1)
 
 
-def _lanes(found: Columns) -> list[np.ndarray] | None:
+def _streams(found: Columns) -> list[np.ndarray] | None:
     time_axis, shape = _time_axis(found), shape_of(found["actions"])
     if time_axis is None:
         grid = np.arange(found.steps)[None]
@@ -48,8 +48,8 @@ def _lanes(found: Columns) -> list[np.ndarray] | None:
     if (rows := _counted(found, grid.shape[1])) is not None:
         return list(grid[:, rows])
     if (written := _written(found)) is not None:
-        # The lanes of a flat buffer lie one after another, each followed by its unused rows.
-        return [run for lane in grid for run in _runs(lane, written) if written[run[0]]]
+        # The streams of a flat buffer lie one after another, each followed by its unused rows.
+        return [run for stream in grid for run in _runs(stream, written) if written[run[0]]]
     return None if time_axis is None else list(grid)
 
 
@@ -58,14 +58,14 @@ def _runs(rows: np.ndarray, flags: np.ndarray) -> list[np.ndarray]:
 
 
 def _counted(found: Columns, capacity: int) -> np.ndarray | None:
-    """A lane's written rows in order, if the buffer's counters were saved with it."""
+    """A stream's written rows in order, if the buffer's counters were saved with it."""
     position, size, full = found.scalar(*POSITIONS), found.scalar("size"), found.scalar("full")
     if full is not None:
         size = capacity if full else position
     if position is None or size is None:
         return None
     if not 0 <= size <= capacity:
-        raise OffrlError(f"the buffer counts {size:,} steps, but has {capacity:,} rows; mend or remove its counters.")
+        raise OffrlError(f"the buffer counts {size:,} steps, but has {capacity:,} rows; fix or remove its counters.")
     return ring(size, position if size == capacity else 0)
 
 

@@ -30,7 +30,7 @@ def read_episodes(found: Columns, options: Options) -> Options:
     cut = found.flags("cut")
     flagged, timeouts = found.flags("terminals") | found.flags("terminated"), found.flags("timeouts") | cut
     stated = found.flags("dones") | found.flags("marked") | timeouts
-    ends = stated | flagged | found.flags("lane_ends")
+    ends = stated | flagged | found.flags("stream_ends")
     if "masks" in found and ("terminated" in found or found.keys() >= {"terminals", "timeouts"}):
         if np.array_equal(found.flags("masks"), ~flagged):
             del found["masks"]
@@ -60,8 +60,8 @@ def _with_terminals(found: Columns, terminals: np.ndarray, stated: np.ndarray, o
     if not found.keys() & {"timeouts", "cut", "dones", "marked"}:
         if not declared and "next_observations" not in found:
             found.remarks.append("The file has no timeouts; if a time limit cut its episodes, pass time_limit.")
-        return {"terminals": terminals, "timeouts": found.get("lane_ends")} | options
-    ends = stated | found.flags("lane_ends")
+        return {"terminals": terminals, "timeouts": found.get("stream_ends")} | options
+    ends = stated | found.flags("stream_ends")
     listed = found.names.get("terminals") == "terminal" and found.keys() & {"episode_lengths", "indices", "starts"}
     # The `imitation` library and Berkeley's CS285 set this flag at the time limit too.
     if listed and not declared and "timeouts" not in found and (limit := boundaries.lengths_of(ends).max()) > 1:
@@ -89,7 +89,7 @@ def _unexplained(found: Columns, stated: np.ndarray, ends: np.ndarray, options: 
                 "ending='terminal' if all terminated, or ending='timeout' if all were cut."
             )
     # Loggers that flag only terminations leave it to the time limit to part the other episodes.
-    unparted = "time_limit" in options and ending is None and not found.keys() & {"marked", "lane_ends"}
+    unparted = "time_limit" in options and ending is None and not found.keys() & {"marked", "stream_ends"}
     return {"terminals": stated & (ending != "timeout"), "timeouts": None if unparted else ends} | options
 
 
@@ -97,7 +97,7 @@ def _order_by_episode(found: Columns) -> None:
     """Brings each episode's rows together, where ids and step counters say how."""
     if "counters" in found and found["counters"].dtype.kind not in "iuf":
         found.decline("counters")
-    if "ids" not in found or "lane_ends" in found:
+    if "ids" not in found or "stream_ends" in found:
         return
     if found["ids"].dtype.kind == "f":
         columns.as_float32(found["ids"], found.names["ids"])  # refuses gaps
@@ -121,7 +121,7 @@ def _marked_ends(found: Columns) -> np.ndarray | None:
     steps, marks = found.steps, []
     for role in found.keys() & {"starts", "is_first", *LISTS}:
         if found[role].dtype.kind not in "biuf":
-            raise OffrlError(f"{found.names[role]} must be numbers; mend or remove that array.")
+            raise OffrlError(f"{found.names[role]} must be numbers; fix or remove that array.")
     for role in ("starts", "is_first"):
         if role in found and len(found[role]) == steps:
             marks.append(np.append(found.flags(role)[1:], True))
@@ -147,8 +147,8 @@ def _marked_ends(found: Columns) -> np.ndarray | None:
         listed = found["episode_ends"].ravel()
         as_flags = len(listed) == steps and listed.max() <= 1
         marks.append(listed.astype(bool) if as_flags else _ends_at(listed, steps, "episode_ends"))
-    if marks and "lane_ends" in found:
-        marks = [mark & ~found["lane_ends"] for mark in marks]  # a lane stops wherever recording did
+    if marks and "stream_ends" in found:
+        marks = [mark & ~found["stream_ends"] for mark in marks]  # a stream stops wherever recording did
     marks += [found.flags(role) for role in ("is_last", "episode_terminals") if role in found]
     ends = np.any(marks, axis=0) if marks else None
     if "episode_returns" in found and (ends is None or found["episode_returns"].size != ends.sum()):
@@ -167,7 +167,7 @@ def _contradicts_flags(found: Columns, restarts: np.ndarray) -> bool:
 
 def _ends_at(stops: np.ndarray, steps: int, name: str) -> np.ndarray:
     if not stops.size or stops[-1] != steps or (np.diff(stops, prepend=0) < 1).any():
-        raise OffrlError(f"{name} do not divide the {steps} steps into episodes; mend or remove that array.")
+        raise OffrlError(f"{name} do not divide the {steps} steps into episodes; fix or remove that array.")
     ends = np.zeros(steps, bool)
     ends[stops.astype(int) - 1] = True
     return ends
@@ -217,14 +217,14 @@ def _separate_final_observations(found: Columns) -> None:
     if "valids" in found:
         valid = found.flags("valids")
         if not valid.any():
-            raise OffrlError(f"{found.names['valids']} leave no row that is a step; mend or remove that array.")
+            raise OffrlError(f"{found.names['valids']} leave no row that is a step; fix or remove that array.")
         closing = ~valid & np.append(False, valid[:-1])
         flagged = found.flags("terminals")[~valid].all() or np.array_equal(closing, ~valid)
         if flagged and not valid[-1] and "next_observations" not in found:
             _close(found, valid, closing)
         elif not valid.all():
             found.remarks.append(f"Rows that valids mark with 0 were left out: {np.count_nonzero(~valid):,}.")
-            found["lane_ends"] = found.flags("lane_ends") | np.append(closing[1:], False)
+            found["stream_ends"] = found.flags("stream_ends") | np.append(closing[1:], False)
             found.keep(np.flatnonzero(valid))
     elif found.keys() & {"is_first", "is_last"} and "next_observations" not in found and "marked" in found:
         last = np.append(found.flags("marked")[:-1], True)

@@ -30,10 +30,10 @@ def whole_file() -> Iterator[None]:
         raise OffrlError(f"the file is incomplete or damaged ({error}); copy or download it again.") from None
 
 
-def read_flat(arrays: Mapping[str, Any], options: dict[str, Any], lanes: list[np.ndarray] | None = None) -> Dataset:
-    """`lanes` are the rows of each environment in order, where the file says so apart from its arrays."""
+def read_flat(arrays: Mapping[str, Any], options: dict[str, Any], streams: list[np.ndarray] | None = None) -> Dataset:
+    """`streams` are the rows of each environment in order, where the file says so apart from its arrays."""
     found = Columns(arrays)
-    unroll(found, lanes)
+    unroll(found, streams)
     if "episode_terminals" in found:
         options = {"episode_ends": "timeouts"} | options
         _mend_d3rlpy_1(found)

@@ -29,14 +29,14 @@ def _read_tianshou(file: h5py.File, options: dict[str, Any]) -> Dataset:
     """What `save_hdf5` writes: a buffer's whole capacity under `_meta`, beside its counters."""
     if "_lengths" in file:  # a ring for each environment
         counters = zip(*(file[name][()] for name in ("_lengths", "last_index", "_offset")), strict=True)
-        lanes = [ring(size, newest + 1 - offset, offset) for size, newest, offset in counters]
+        streams = [ring(size, newest + 1 - offset, offset) for size, newest, offset in counters]
     else:
-        lanes = [ring(file.attrs["_size"], file.attrs.get("_insertion_idx", file.attrs.get("_index", 0)))]
+        streams = [ring(file.attrs["_size"], file.attrs.get("_insertion_idx", file.attrs.get("_index", 0)))]
     arrays = leaves(file["_meta"])
     for name, array in arrays.items():
         if array.attrs.get("__data_type__", "ndarray") not in ("ndarray", "Tensor"):
             arrays[name] = Unopened(name, array.shape)
-    return read_flat(arrays, options, lanes)
+    return read_flat(arrays, options, streams)
 
 
 def _read_d3rlpy_2(file: h5py.File, options: dict[str, Any]) -> Dataset:

@@ -120,7 +120,7 @@ class Column:
         """Raises for a formula's error, such as #REF!."""
         if self.is_text and pc.any(pc.or_(*(pc.starts_with(self.values, start) for start in ("#", "Err:")))).as_py():
             errors = self.matches(SPREADSHEET_ERROR) & as_numpy(pc.not_equal(self.values, but), False)
-            self.refuse(errors, "is a spreadsheet's error; mend the cell, or list it under missing.")
+            self.refuse(errors, "is a spreadsheet's error; fix the cell, or list it under missing.")
 
     @functools.cached_property
     def _plain(self) -> Any:
@@ -186,7 +186,7 @@ class Column:
         bare = known.matches(f"{NUMBER}|{ALMOST_NUMBER}") & (numeral | ~bands)
         return not bare.any() and self.share_of_numbers() <= 0.5
 
-    def numbers(self, dtype: type = np.float32, cure: str = "mend the cell") -> np.ndarray:
+    def numbers(self, dtype: type = np.float32, cure: str = "fix the cell") -> np.ndarray:
         """Finite numbers, with NaN in empty cells."""
         values = self._parsed(cure) if self.is_text else self.values
         if pa.types.is_nested(values.type) or pa.types.is_temporal(values.type) or values.type == pa.binary():
@@ -195,7 +195,7 @@ class Column:
         numbers = as_numpy(values.cast(pa.from_numpy_dtype(dtype), safe=False))
         self.refuse(
             ~np.isfinite(numbers) & as_numpy(values.is_valid()),
-            f"is not a finite {numbers.dtype} number; mend the cell, or list it under missing.",
+            f"is not a finite {numbers.dtype} number; fix the cell, or list it under missing.",
         )
         return numbers
 

@@ -40,7 +40,7 @@ def read_actions(given: Sequence[Column], options: dict[str, Any]) -> tuple[np.n
     if guessed:
         kind = _kind(given)
     if kind == "continuous" or (kind is None and declared is None):
-        options["action_kind"], cure = "continuous", 'mend the cell, or set action_kind = "discrete"'
+        options["action_kind"], cure = "continuous", 'fix the cell, or set action_kind = "discrete"'
         numbers = [column.numbers(cure=cure) for column in given]
         for column, values in zip(given, numbers, strict=True):
             column.refuse(np.isnan(values), "holds no action; fill it in.")
@@ -174,7 +174,7 @@ def read_propensities(column: Column, actions: np.ndarray, space: Any) -> np.nda
     lists, places = column.lists()
     _check_order(column, len(lists[0]), space)
     fitting = [len(each) == space.size and all(isinstance(item, int | float) for item in each) for each in lists]
-    column.refuse(~np.array(fitting)[places], f"is not a list of {space.size} probabilities; mend it.")
+    column.refuse(~np.array(fitting)[places], f"is not a list of {space.size} probabilities; fix it.")
     return as_numpy(lists[:-1])[places, space.indices(actions)]
 
 

@@ -187,6 +187,6 @@ def _count_odd_rows(odd: Sequence[Any], table: Any, numbers: np.ndarray, header:
         if not (filled.size and row.number > last and (total or grids.is_footer(padded, row.number > last + 1))):
             raise OffrlError(
                 f"row {row.number} has {row.actual_columns} cells, and the header in row {header.first_line + 1} has "
-                f"{len(header.names)}; mend the row, or set delimiter if it is not {header.delimiter!r}."
+                f"{len(header.names)}; fix the row, or set delimiter if it is not {header.delimiter!r}."
             )
     return {"Empty rows": len(odd) - len(written), "Lines below the table": len(written)}

@@ -15,7 +15,7 @@ from offrl.data.tabular.roles import Roles
 from offrl.data.tabular.sheet import Sheet
 
 MEDIAN_ROWS = 100_000
-MIXED = "mend the cell, list it under missing, or list the column under categories"
+MIXED = "fix the cell, list it under missing, or list the column under categories"
 OVERRIDE = "If its values are not of people, list it under impersonal."
 NOT_AVAILABLE = "#N/A"
 
@@ -173,5 +173,5 @@ def _codes(column: Column, feature: Feature) -> np.ndarray:
         listed = list(feature.codes)
         private = len(listed) > privacy.SOME_VALUES or any(map(privacy.is_contact, listed))
         choices = "" if private else f" ({', '.join(map(repr, listed))})"
-        column.refuse(codes < 0, f"is no category of the training log{choices}; mend it, or empty it to mean unknown.")
+        column.refuse(codes < 0, f"is no category of the training log{choices}; fix it, or empty it to mean unknown.")
     return codes

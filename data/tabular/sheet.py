@@ -180,7 +180,7 @@ def readable() -> Iterator[None]:
             raise OffrlError(NOT_DECODED) from None
         # Arrow quotes the cells after a colon.
         cause = getattr(error, "strerror", None) or re.split(r"[:\n]", str(error))[0]
-        raise OffrlError(f"it cannot be read as a table ({cause}); mend or copy it again.") from None
+        raise OffrlError(f"it cannot be read as a table ({cause}); fix or copy it again.") from None
 
 
 def from_memory(table: Any, style: Style, nan_is_empty: bool = True, **more: Any) -> Sheet:

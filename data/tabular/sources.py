@@ -102,9 +102,9 @@ def _document(text: str, wanted: Sequence[str]) -> Any:
     try:
         whole = json.loads(text)
     except json.JSONDecodeError as error:
-        raise OffrlError(f"line {error.lineno}, character {error.colno} is not JSON ({error.msg}); mend it.") from None
+        raise OffrlError(f"line {error.lineno}, character {error.colno} is not JSON ({error.msg}); fix it.") from None
     except ValueError, RecursionError:
-        raise OffrlError("its JSON is nested too deeply or holds too long a number; mend it.") from None
+        raise OffrlError("its JSON is nested too deeply or holds too long a number; fix it.") from None
     if not isinstance(whole, dict):
         return whole if isinstance(whole, list) else [whole]
     values = list(whole.values())

@@ -90,7 +90,7 @@ def _dates(column: Column, texts: list[str], places: np.ndarray) -> np.ndarray:
     readings = {form: parsed(form) for form in ([declared] if declared else list(_forms(texts[0])) or ["ISO8601"])}
     if not (whole := {form: np.asarray(at).astype(np.int64) for form, at in readings.items() if at.notna().all()}):
         form = min(readings, key=lambda form: readings[form].isna().sum())
-        cure = 'mend it, or set date_format, such as "%d/%m/%Y" or "%m/%d/%Y %H:%M"'
+        cure = 'fix it, or set date_format, such as "%d/%m/%Y" or "%m/%d/%Y %H:%M"'
         column.refuse(readings[form].isna()[places], f"is neither a number nor a date in the form {form}; {cure}.")
     (form, times), *others = whole.items()
     for other, rival in others:

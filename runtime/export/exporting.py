@@ -10,9 +10,9 @@ import numpy as np
 
 from offrl.data.errors import OffrlError, unknown
 from offrl.data.outputs import writable
-from offrl.runtime import files
 from offrl.runtime.export.program import Program, Shapes, program_of
-from offrl.runtime.policy import Policy
+from offrl.runtime.policy.policy import Policy
+from offrl.runtime.storage import files
 
 FORMATS = ("onnx", "stablehlo")
 PLATFORMS = ("cpu", "cuda", "tpu")

@@ -11,8 +11,8 @@ from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from offrl.data.actions import DiscreteActions
-from offrl.runtime.actor import Memory, Seen, traced_log_probs, traced_step
-from offrl.runtime.policy import Policy
+from offrl.runtime.policy.actor import Memory, TimeStep, traced_log_probs, traced_step
+from offrl.runtime.policy.policy import Policy
 
 OBSERVATION, ACTION, PROBABILITY, PROBABILITIES = "observation", "action", "probability", "probabilities"
 MASK, FIRST, LAST_REWARD, UNIFORM, SEED = "action_mask", "first", "last_reward", "uniform", "seed"
@@ -78,10 +78,10 @@ class _Step:
     def __call__(self, given: dict[str, Array]) -> dict[str, Array]:
         policy, blueprint, rows = self._policy, self._blueprint, jax.tree.map(lambda row: row[None], given)
         memory = jax.tree.unflatten(self._memory, [rows[name] for name in self._remembered])
-        seen = Seen(
+        timestep = TimeStep(
             self._parts(rows), rows.get(LAST_REWARD, np.zeros(1)), rows.get(MASK), rows.get(FIRST, np.ones(1, bool))
         )
-        acting = blueprint.algorithm, (policy.params, blueprint.config, blueprint.codec), memory, seen
+        acting = blueprint.algorithm, (policy.params, blueprint.config, blueprint.codec), memory, timestep
         # Draws that need no random bits run in any runtime.
         by_table = blueprint.codec.discrete and not self._remembered and policy.mode != "greedy"
         sample = policy.mode == "sample"
@@ -90,7 +90,7 @@ class _Step:
         outputs = {ACTION: actions} | ({} if log_probs is None else {PROBABILITY: jnp.exp(log_probs)})
         if isinstance(space := policy.action_space, DiscreteActions):
             if by_table or not (sample or policy.epsilon):
-                table = jnp.exp(traced_log_probs(*acting)) if sample else self._around(actions, seen.masks)
+                table = jnp.exp(traced_log_probs(*acting)) if sample else self._around(actions, timestep.masks)
                 outputs |= _drawn(table, rows[UNIFORM]) if by_table else {PROBABILITIES: table}
         else:
             outputs[ACTION] = actions.reshape(1, *space.shape)

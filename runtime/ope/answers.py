@@ -105,7 +105,7 @@ def _numbers(answer: Any) -> np.ndarray:
     except ValueError:
         values = np.array(np.nan)
     if values.dtype.kind not in "biuf" or not np.isfinite(values).all():
-        raise OffrlError("The policy returned something other than finite numbers, one in each cell; mend it.")
+        raise OffrlError("The policy returned something other than finite numbers, one in each cell; fix it.")
     return values.astype(np.float64)
 
 

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 from flax import struct
 
-from offrl.algos.config import POSITIVE, static, with_settings
+from offrl.algos.config import POSITIVE, static
 from offrl.algos.ope import intervals, propensities
 from offrl.algos.ope.fitted import Settings
+from offrl.algos.settings import with_settings
 from offrl.data import Dataset
 from offrl.data.arguments import settings_dict
 from offrl.data.dataset import check_dataset
@@ -23,7 +24,7 @@ from offrl.runtime.ope.question import INTERVAL_STREAM, Question
 from offrl.runtime.ope.result import ASSUMPTION, Estimate
 from offrl.runtime.ope.scope import scope_of
 from offrl.runtime.ope.targets import Trained, target_of, with_their_actions
-from offrl.runtime.sources import check_data
+from offrl.runtime.training.sources import check_data
 
 # Of the policy's mass on actions that the log lacks: worth a warning, too much to tell, and no overlap.
 SOME_UNLOGGED, MAX_UNLOGGED, ALL_UNLOGGED = 0.001, 0.2, 0.999
@@ -32,13 +33,13 @@ ENDLESS = (-math.inf, math.inf)
 
 @struct.dataclass
 class Options:
-    discount: float | None = static(None, "of each later step; by default it follows the log", "[0, 1]")
-    interval: str = static("bootstrap", "how it is made", ("bootstrap", "student_t", "bernstein"))
-    confidence: float = static(0.95, "of the intervals", "(0, 1)")
-    min_ess: float = static(30.0, "under this effective sample size the log cannot tell", "[0, inf)")
-    bandwidth: float | None = static(None, "the kernel's deviation, as a share of half the actions' range", POSITIVE)
-    fit_propensities: bool = static(False, "even if some are logged")
-    seed: int = static(0, "of folds, fits, draws and resamples", "[0, 2147483647]")
+    discount: float | None = static(None, "The weight of each later step; by default it follows the log.", "[0, 1]")
+    interval: str = static("bootstrap", "How the interval is made.", ("bootstrap", "student_t", "bernstein"))
+    confidence: float = static(0.95, "The confidence level of the intervals.", "(0, 1)")
+    min_ess: float = static(30.0, "Under this effective sample size the log cannot tell.", "[0, inf)")
+    bandwidth: float | None = static(None, "The kernel's width, as a share of half the actions' range.", POSITIVE)
+    fit_propensities: bool = static(False, "Models the behaviour policy even if the log has propensities.")
+    seed: int = static(0, "The seed of folds, fits, draws and resamples.", "[0, 2147483647]")
 
 
 def estimate(
@@ -151,7 +152,7 @@ class Evaluation:
         """Those that hold for any policy."""
         estimators = self._estimators
         if estimators.uses_propensities(name) and not estimators.fits_propensities and self._log.propensity_fault:
-            yield f"the logged {self._log.propensity_fault}; mend them, or set fit_propensities"
+            yield f"the logged {self._log.propensity_fault}; fix them, or set fit_propensities"
         yield from self.question.doubts
 
     @functools.cached_property
@@ -241,7 +242,7 @@ def _warnings(made: Estimate) -> Iterator[str]:
         yield "The policy was trained on episodes of this log, so the estimate is too hopeful; use held-out ones."
     if made.propensities == "fitted":
         error = propensities.calibration_error(made.calibration)
-        yield f"It rests on a fitted behaviour model, whose chances are off by {error:.3f} on held-out episodes."
+        yield f"It rests on a fitted behaviour model, whose probabilities are off by {error:.3f} on held-out episodes."
     if made.omits_model_error:
         yield "The interval leaves out model error, so it decides nothing alone."
     if made.unlogged_share is not None and SOME_UNLOGGED < made.unlogged_share <= MAX_UNLOGGED:

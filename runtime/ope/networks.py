@@ -1,4 +1,4 @@
-"""Fits the estimators' networks: every policy on every fold, as one population in the runtime's compiled round."""
+"""Fits the estimators' networks: every policy on every fold, as one population on the one loop."""
 
 import functools
 import math
@@ -9,16 +9,18 @@ from typing import Any
 import jax
 import numpy as np
 
-from offrl.algos.config import settings_of
 from offrl.algos.interface import Algorithm
 from offrl.algos.ope import behaviour, dice, fitted, fqe, mis, propensities, weighting
+from offrl.algos.settings import settings_of
 from offrl.data import Spec
 from offrl.data.actions import ContinuousActions
 from offrl.data.codec import Codec
 from offrl.data.errors import OffrlError
 from offrl.data.table import Table
-from offrl.runtime import rounds
-from offrl.runtime.layout import Layout
+from offrl.runtime.devices.layout import Layout
+from offrl.runtime.loop import rounds
+from offrl.runtime.loop.loop import Loop
+from offrl.runtime.loop.population import Population, initial_states
 from offrl.runtime.ope.parts import CALIBRATION_EVENTS, Behaviour, Finding
 from offrl.runtime.ope.targets import Target
 
@@ -59,8 +61,8 @@ class Networks:
         log_probs: Any = self._held_out(behaviour.predict, members, log)
         log_probs = codec.decode_log_density(log_probs, codec.encode_actions(question.actions))
         sample = question.sample(CALIBRATION_EVENTS // (codec.actions.size * len(behaviour.LEVELS)))
-        chances, happened = np.moveaxis(self._held_out(behaviour.forecasts, members, log, sample), -1, 0)
-        return Behaviour(np.asarray(log_probs, np.float64), propensities.calibration(chances, happened))
+        probabilities, happened = np.moveaxis(self._held_out(behaviour.forecasts, members, log, sample), -1, 0)
+        return Behaviour(np.asarray(log_probs, np.float64), propensities.calibration(probabilities, happened))
 
     @functools.cached_property
     def values(self) -> list[np.ndarray]:
@@ -162,7 +164,7 @@ class Networks:
 
     def _fit(self, module: ModuleType, config: Any, policies: int, log: Table, usable: np.ndarray) -> list[Member]:
         """Folds vary fastest. Policies share each fold's seed, so that their differences are less noisy."""
-        question, algorithm = self._question, _algorithm(module)
+        question, algorithm = self._question, Algorithm.without_policy(module)
         if not usable.any():
             raise OffrlError("No step terminates or is followed by another; mark one-step decisions as terminal.")
         count = math.ceil(config.steps / ROUND)
@@ -171,30 +173,23 @@ class Networks:
             config.replace(policy=each, fold=fold) for each in range(policies) for fold in range(self._fold_count)
         ]
         configs = jax.tree.map(lambda value: np.asarray(value, np.int32 if type(value) is int else np.float32), configs)
-        seeds = [np.uint32(question.seed) + each.fold.astype(np.uint32) for each in configs]
+        seeds = [question.seed + int(each.fold) for each in configs]
         spec = Spec(self._codec.spec(question.data).observation_shape, self._codec.actions.size, self._codec.discrete)
-        slots = [
-            rounds.Slots(rounds.compile_init(algorithm, spec)(seed, each), {}, np.int32(rounds.RUNNING))
-            for seed, each in zip(seeds, configs, strict=True)
-        ]
 
         def drawing_from(steps: np.ndarray) -> Table:
             rows = question.rows[steps].astype(np.int32)
             return log.replace(candidates=np.resize(rows, log.capacity), candidate_count=np.int32(len(rows)))
 
         layout = Layout.of(len(configs))
-        shared = layout.share(rounds.Shared(drawing_from(usable), {}, drawing_from(question.episodes.starts)))
-        placed, fixed = layout.place(slots), (layout.place(configs), layout.place(seeds), shared)
-        run = rounds.compile_round(algorithm, algorithm.sampling(config), config.batch_size, ROUND, layout)
-        for number in range(count):
-            placed = jax.block_until_ready(run(placed, *fixed, np.int32(number * ROUND))[0])
+        data = layout.replicate(rounds.DeviceData(drawing_from(usable), {}, drawing_from(question.episodes.starts)))
+        states = initial_states(algorithm, spec, seeds, configs)
+        sampler = rounds.Sampler(algorithm.sampling(config), config.batch_size)
+        population = Population(algorithm, layout, states, configs, seeds, sampler, lambda step: data)
+        Loop(population, count * ROUND, ROUND).run_to_end(algorithm.name, progress=False)
         # A member that diverged must not answer from the state before it did.
         return [
-            (
-                slot.states if slot.stopped_at == rounds.RUNNING else jax.tree.map(lambda x: x * np.nan, slot.states),
-                each,
-            )
-            for slot, each in zip(layout.fetch(placed), configs, strict=True)
+            (state if stopped_at == rounds.RUNNING else jax.tree.map(lambda leaf: leaf * np.nan, state), each)
+            for state, stopped_at, each in zip(population.states(), population.stopped_at(), configs, strict=True)
         ]
 
     def _held_out(
@@ -209,12 +204,6 @@ class Networks:
             if (own := steps[self._folds[steps] == fold]).size
         ]
         return np.concatenate(predictions, dtype=np.float64)[np.argsort(order)]
-
-
-@functools.cache
-def _algorithm(module: ModuleType) -> Algorithm:
-    hooks = {name: getattr(module, name) for name in ("init", "update", "sampling") if hasattr(module, name)}
-    return Algorithm(module.__name__, module.Config, act=module.predict, **hooks)
 
 
 @functools.partial(jax.jit, static_argnums=0)

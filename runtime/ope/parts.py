@@ -42,9 +42,12 @@ class Tables:
             allowed[steps.states] = masks[self._question.rows]
         tables = np.array([tabular.behaviour_table(steps, self._folds != fold, allowed) for fold in range(TABLE_FOLDS)])
         sample = self._question.sample(CALIBRATION_EVENTS // count)
-        chances, chosen = tables[self._folds[sample], steps.states[sample]], steps.actions[sample, None] == range(count)
+        probabilities, chosen = (
+            tables[self._folds[sample], steps.states[sample]],
+            steps.actions[sample, None] == range(count),
+        )
         log_probs = np.log(tables[self._folds, steps.states, steps.actions])
-        return Behaviour(log_probs, propensities.calibration(chances, chosen))
+        return Behaviour(log_probs, propensities.calibration(probabilities, chosen))
 
     @functools.cached_property
     def values(self) -> list[np.ndarray]:

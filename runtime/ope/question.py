@@ -13,9 +13,9 @@ from offrl.algos.ope.weighting import Episodes
 from offrl.data import Dataset
 from offrl.data.actions import DiscreteActions
 from offrl.data.fields import describe_fields
-from offrl.runtime import chunks
-from offrl.runtime.fingerprints import hash_rows
+from offrl.runtime.devices import compiling
 from offrl.runtime.ope.scope import Scope, lengths_and_cuts
+from offrl.runtime.policy.fingerprints import hash_rows
 
 # Observations that are not declared as states count as few if each has this many steps, or there are so few in all.
 STEPS_PER_STATE, ALWAYS_FEW = 5, 100
@@ -44,7 +44,7 @@ class Question:
         return np.random.default_rng([self.seed, stream])
 
     def in_chunks(self, function: Callable[[np.ndarray], Any], rows: np.ndarray) -> np.ndarray:
-        return np.asarray(chunks.in_chunks(function, rows, self.data.store.parts, self.data.action_space))
+        return np.asarray(compiling.in_chunks(function, rows, self.data.store.parts, self.data.action_space))
 
     def folds(self, count: int) -> np.ndarray:
         """Each step's fold, which is that of its whole episode."""

@@ -13,11 +13,11 @@ from jax import Array
 from offrl.algos.model_based.model import Model, Step
 from offrl.algos.model_based.rollouts import RANGE_MARGIN
 from offrl.data.codec import Codec
-from offrl.runtime.actor import Seen
-from offrl.runtime.dynamics import as_dynamics, fit_dynamics
+from offrl.runtime.dynamics.dynamics import as_dynamics, fit_dynamics
 from offrl.runtime.ope.parts import Finding
 from offrl.runtime.ope.question import DRAW_STREAM
 from offrl.runtime.ope.targets import Target
+from offrl.runtime.policy.actor import TimeStep
 
 MIN_ROLLOUTS = 256
 # Without a horizon, rollouts stop once this little discounted weight is left, or after so many of the longest episodes.
@@ -42,7 +42,7 @@ def roll_out(targets: Sequence[Target], dynamics: Any) -> list[Finding]:
 
 def _play(target: Target, model: Model, codec: Codec, rng: np.random.Generator, starts: np.ndarray) -> np.ndarray:
     """Each rollout's discounted return, and the weight that it had left when it was stopped short."""
-    question, (memory, seen) = target.question, target.situation(starts)
+    question, (memory, timestep) = target.question, target.situation(starts)
     discount, store = question.discount, question.data.store
     reach = max(question.episodes.longest, 1 / (1 - discount) if discount < 1 else 0)
     observations = codec.encode_observations(
@@ -54,15 +54,17 @@ def _play(target: Target, model: Model, codec: Codec, rng: np.random.Generator, 
         np.ones(len(starts)),
     )
     for _ in range(int(question.horizon if math.isfinite(question.horizon) else PATIENCE * reach)):
-        actions, memory = target.act(memory, seen, rng)
+        actions, memory = target.act(memory, timestep, rng)
         step = jax.device_get(_step(model, codec, observations, actions, rng.integers(2**32, dtype=np.uint32)))
         observations, returns = step.next_observations, returns + weights * step.rewards
         weights = weights * discount * ~step.terminals
         if weights.mean() < NEGLIGIBLE:
             break
         flat = zip(codec.fields, np.split(observations, ends[:-1], 1), strict=True)
-        parts = {field.name: part.reshape(-1, *field.shape) for field, part in flat if field.name in seen.parts}
-        seen = Seen(parts, step.rewards, None if seen.masks is None else step.next_action_masks, seen.first & False)
+        parts = {field.name: part.reshape(-1, *field.shape) for field, part in flat if field.name in timestep.parts}
+        timestep = TimeStep(
+            parts, step.rewards, None if timestep.masks is None else step.next_action_masks, timestep.first & False
+        )
     return np.stack([returns, weights * math.isinf(question.horizon)], 1)
 
 

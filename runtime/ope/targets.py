@@ -12,11 +12,11 @@ import numpy as np
 from offrl.data import Dataset
 from offrl.data.actions import ContinuousActions, DiscreteActions
 from offrl.data.errors import OffrlError
-from offrl.runtime.actor import Memory, Seen
-from offrl.runtime.fit import as_seen_by, check_log
 from offrl.runtime.ope import answers
 from offrl.runtime.ope.question import DRAW_STREAM, Question
-from offrl.runtime.policy import Policy
+from offrl.runtime.policy.actor import Memory, TimeStep
+from offrl.runtime.policy.compatibility import as_seen_by, check_log
+from offrl.runtime.policy.policy import Policy
 
 SUM_TOLERANCE = 1e-3
 
@@ -37,17 +37,17 @@ class Target(abc.ABC):
         return Memory({}, ())
 
     @abc.abstractmethod
-    def _act(self, memory: Memory, seen: Seen, rng: np.random.Generator) -> tuple[np.ndarray, Memory]: ...
+    def _act(self, memory: Memory, timestep: TimeStep, rng: np.random.Generator) -> tuple[np.ndarray, Memory]: ...
 
     @abc.abstractmethod
-    def _probabilities(self, memory: Memory, seen: Seen) -> np.ndarray: ...
+    def _probabilities(self, memory: Memory, timestep: TimeStep) -> np.ndarray: ...
 
-    def _log_probs(self, memory: Memory, seen: Seen, steps: np.ndarray) -> np.ndarray:
+    def _log_probs(self, memory: Memory, timestep: TimeStep, steps: np.ndarray) -> np.ndarray:
         with np.errstate(divide="ignore"):
-            return np.log(self._probabilities(memory, seen)[np.arange(len(steps)), self.question.actions[steps]])
+            return np.log(self._probabilities(memory, timestep)[np.arange(len(steps)), self.question.actions[steps]])
 
-    def act(self, memory: Memory, seen: Seen, rng: np.random.Generator) -> tuple[np.ndarray, Memory]:
-        actions, memory = self._act(memory, seen, rng)
+    def act(self, memory: Memory, timestep: TimeStep, rng: np.random.Generator) -> tuple[np.ndarray, Memory]:
+        actions, memory = self._act(memory, timestep, rng)
         if self.bandwidth is not None:
             moving, kernel = self._kernel(actions)
             actions[:, moving] = kernel.rvs(size=actions[:, moving].shape, random_state=rng)
@@ -84,7 +84,7 @@ class Target(abc.ABC):
         firsts, pairs = question.table.pairs
         return question.in_chunks(ask, firsts).astype(np.float64)[pairs]
 
-    def situation(self, steps: np.ndarray, following: bool = False) -> tuple[Memory, Seen]:
+    def situation(self, steps: np.ndarray, following: bool = False) -> tuple[Memory, TimeStep]:
         """What the policy would be given at these steps, or after them."""
         question, store, times = self.question, self.question.data.store, self.question.episodes.times[steps]
         rows = (question.successors if following else question.rows)[steps]
@@ -92,13 +92,13 @@ class Target(abc.ABC):
             np.arange(1 - self.frame_stack, 0) + following, -times[:, None]
         )
         frames = {name: part[earlier] for name, part in self._parts.items() if self.frame_stack > 1}
-        seen = Seen(
+        timestep = TimeStep(
             {name: part[rows] for name, part in self._parts.items()},
             question.rewards[steps - 1 + following].astype(np.float32),
             None if store.masks is None else store.masks[rows],
             times + following == 0,
         )
-        return Memory(frames, self.initial_memory(len(steps)).carry), seen
+        return Memory(frames, self.initial_memory(len(steps)).carry), timestep
 
     @property
     def _parts(self) -> dict[str, np.ndarray]:
@@ -135,31 +135,31 @@ class Trained(Target):
     def _parts(self) -> dict[str, np.ndarray]:
         return {field.name: self.question.data.store.parts[field.name] for field in self._codec.fields}
 
-    def _act(self, memory: Memory, seen: Seen, rng: np.random.Generator) -> tuple[np.ndarray, Memory]:
+    def _act(self, memory: Memory, timestep: TimeStep, rng: np.random.Generator) -> tuple[np.ndarray, Memory]:
         seed = rng.integers(2**32, size=2, dtype=np.uint32)
-        actions, _, memory = self._actor.step(memory, seen, seed, self.samples, self.policy.epsilon, False)
+        actions, _, memory = self._actor.step(memory, timestep, seed, self.samples, self.policy.epsilon, False)
         return self._indices[actions] if self._codec.discrete else actions, memory
 
-    def _probabilities(self, memory: Memory, seen: Seen) -> np.ndarray:
+    def _probabilities(self, memory: Memory, timestep: TimeStep) -> np.ndarray:
         if self.samples:
-            own = np.exp(self._actor.log_probs(memory, seen), dtype=np.float64)
+            own = np.exp(self._actor.log_probs(memory, timestep), dtype=np.float64)
         else:
-            best = self._actor.step(memory, seen, np.zeros(2, np.uint32), False, 0.0, False)[0]
-            allowed = np.ones((len(best), len(self._indices))) if seen.masks is None else seen.masks
+            best = self._actor.step(memory, timestep, np.zeros(2, np.uint32), False, 0.0, False)[0]
+            allowed = np.ones((len(best), len(self._indices))) if timestep.masks is None else timestep.masks
             own = self.policy.epsilon * allowed / allowed.sum(1, keepdims=True)
             own[np.arange(len(best)), best] += 1 - self.policy.epsilon
         probabilities = np.zeros((len(own), self.space.size))
         probabilities[:, self._indices] = own
         return probabilities
 
-    def _log_probs(self, memory: Memory, seen: Seen, steps: np.ndarray) -> np.ndarray:
+    def _log_probs(self, memory: Memory, timestep: TimeStep, steps: np.ndarray) -> np.ndarray:
         if not self.samples:
-            return super()._log_probs(memory, seen, steps)
+            return super()._log_probs(memory, timestep, steps)
         actions, own = (
             self._codec.host_actions(self.question.data.actions[self.question.rows[steps]]),
             self._codec.actions,
         )
-        log_probs = self._actor.log_prob(memory, seen, actions)
+        log_probs = self._actor.log_prob(memory, timestep, actions)
         return (
             np.where(own.outside(actions).any(1), -np.inf, log_probs)
             if isinstance(own, ContinuousActions)
@@ -175,16 +175,16 @@ class Function(Target):
         answers.check_row_order(function, question.data)
         self._ask = functools.partial(answers.ask, function, question.data)
 
-    def _act(self, memory: Memory, seen: Seen, rng: np.random.Generator) -> tuple[np.ndarray, Memory]:
+    def _act(self, memory: Memory, timestep: TimeStep, rng: np.random.Generator) -> tuple[np.ndarray, Memory]:
         if isinstance(self.space, DiscreteActions):
-            return rng.multinomial(1, self._probabilities(memory, seen)).argmax(1), memory
-        return self._ask(seen.parts).astype(np.float32), memory
+            return rng.multinomial(1, self._probabilities(memory, timestep)).argmax(1), memory
+        return self._ask(timestep.parts).astype(np.float32), memory
 
-    def _probabilities(self, memory: Memory, seen: Seen) -> np.ndarray:
-        given = self._ask(seen.parts)
+    def _probabilities(self, memory: Memory, timestep: TimeStep) -> np.ndarray:
+        given = self._ask(timestep.parts)
         if (given < 0).any() or (np.abs(given.sum(1) - 1) > SUM_TOLERANCE).any():
             raise OffrlError("The policy returned rows that are not probabilities; make each non-negative, with sum 1.")
-        allowed = given if seen.masks is None else given * seen.masks
+        allowed = given if timestep.masks is None else given * timestep.masks
         if not allowed.any(1).all():
             raise OffrlError("In some state the policy chooses only actions that the mask forbids; give it a fallback.")
         return allowed / allowed.sum(1, keepdims=True)

@@ -7,8 +7,8 @@ from typing import Any
 
 from offrl.data.errors import OffrlError
 from offrl.data.outputs import writable
-from offrl.runtime import files, workdir
 from offrl.runtime.report import markup, runs, sections
+from offrl.runtime.storage import files, workdir
 
 type Folder = str | os.PathLike[str]
 

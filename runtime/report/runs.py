@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from offrl.runtime import diagnosis, workdir
-from offrl.runtime.history import RETURN
 from offrl.runtime.report import figures, statistics
 from offrl.runtime.report.markup import bullets, image, table, tag
-from offrl.runtime.scores import Score
+from offrl.runtime.storage import workdir
+from offrl.runtime.training.history import RETURN
+from offrl.runtime.training.result import Score, describe
 
 
 class Point(NamedTuple):
@@ -46,7 +46,7 @@ def points_of(folders: Sequence[Path]) -> list[Point]:
         for method, indices in members.items():
             returns = result.get("returns") and [result["returns"][index] for index in indices]
             last = [each for index, each in enumerate(result.get("diagnostics", ())) if index in indices]
-            said = diagnosis.describe(last, config["spec"]["discrete"]) if result else ["It has not finished."]
+            said = describe(last, config["spec"]["discrete"]) if result else ["It has not finished."]
             task = str(config["dataset"] or config["env"])
             points.append(Point(method, task, history[history["member"].isin(indices)], returns, result, said))
     return points

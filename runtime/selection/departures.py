@@ -8,7 +8,7 @@ import pandas as pd
 
 from offrl.data import Dataset
 from offrl.data.actions import ContinuousActions
-from offrl.runtime.policy import Policy
+from offrl.runtime.policy.policy import Policy
 
 ROWS, SHOWN, BINS = 4096, 12, 4
 SMALLEST_GROUP = 0.03  # of the rows

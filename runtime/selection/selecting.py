@@ -12,29 +12,29 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from offrl.algos.config import with_settings
 from offrl.algos.ope.fitted import Settings
+from offrl.algos.settings import with_settings
 from offrl.data import Dataset
 from offrl.data.dataset import check_dataset
 from offrl.data.errors import OffrlError
 from offrl.data.outputs import writable
 from offrl.data.propensities import CURE
 from offrl.data.sampling import Sampling
-from offrl.runtime import files
-from offrl.runtime import workdir as folders
 from offrl.runtime.ope import networks
 from offrl.runtime.ope.estimation import Evaluation, Options
 from offrl.runtime.ope.question import Question
 from offrl.runtime.ope.result import ASSUMPTION, Estimate
 from offrl.runtime.ope.scope import scope_of
-from offrl.runtime.policy import Policy
-from offrl.runtime.releases import versions
-from offrl.runtime.result import hardware
+from offrl.runtime.policy.policy import Policy
 from offrl.runtime.selection import shortlist as plans
 from offrl.runtime.selection.departures import departures
 from offrl.runtime.selection.verdict import reasons_for
-from offrl.runtime.sources import check_data
-from offrl.runtime.training import train
+from offrl.runtime.storage import files
+from offrl.runtime.storage import workdir as folders
+from offrl.runtime.storage.releases import versions
+from offrl.runtime.training.learner import hardware
+from offrl.runtime.training.sources import check_data
+from offrl.runtime.training.train import train
 
 RANKING, CANDIDATES, POLICY = "ranking.json", "candidates", "policy"
 MIN_EPISODES, MAX_ACTIONS, MAX_EPISODE_STEPS = 10, 1000, 10_000

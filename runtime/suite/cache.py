@@ -13,7 +13,7 @@ from offrl.data import Dataset
 from offrl.data.outputs import cache_folder
 from offrl.envs.pool import make_env
 from offrl.envs.recording import dataset_in
-from offrl.runtime import files, releases
+from offrl.runtime.storage import files, releases
 
 DECIDED_BY = ("offrl", "gymnasium", "mujoco")
 

@@ -11,9 +11,9 @@ from offrl.data import Dataset
 from offrl.envs.demo import Controller, controlled_steps
 from offrl.envs.pool import EnvPool, make_env
 from offrl.envs.recording import dataset_of
-from offrl.runtime.policy import load_policy
-from offrl.runtime.progress import Progress
-from offrl.runtime.rollouts import uniform_action
+from offrl.runtime.interact.rollouts import uniform_action
+from offrl.runtime.loop.progress import Progress
+from offrl.runtime.policy.policy import load_policy
 from offrl.runtime.suite.catalogue import POLICIES, RANDOM, Behaviour, Log, Task
 
 # Episodes that are open when a share is full are played out, so few run side by side.
@@ -36,7 +36,7 @@ def _controller(behaviour: Behaviour, pool: EnvPool, rng: np.random.Generator, g
     if not isinstance(behaviour, str):
         return behaviour
     if behaviour == RANDOM:
-        return lambda _, rng: np.array([uniform_action(lane.env, lane.view, rng)[0] for lane in pool.lanes])
+        return lambda _, rng: np.array([uniform_action(worker.env, worker.view, rng)[0] for worker in pool.workers])
     policy = load_policy(POLICIES / behaviour)
     policy = policy.with_mode("greedy") if greedy else policy
     policy.reset(seed=int(rng.integers(2**31)))

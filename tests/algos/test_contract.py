@@ -1,7 +1,10 @@
 """What every registered algorithm must do."""
 
+import ast
 import dataclasses
 import functools
+import inspect
+import re
 
 import jax
 import numpy as np
@@ -9,18 +12,21 @@ import pytest
 
 import offrl
 from offrl.algos import registry
-from offrl.algos.config import settings_of
+from offrl.algos.settings import settings_of
 from offrl.data.sampling import FRESH, LOG, sample
-from offrl.runtime import rounds
-from offrl.runtime.feed import Feed
-from offrl.runtime.job import make_job
-from offrl.runtime.layout import Layout
-from offrl.runtime.population import Population
-from offrl.runtime.programs import PARTS
-from offrl.runtime.training import plan
+from offrl.runtime.devices.layout import Layout
+from offrl.runtime.loop import rounds
+from offrl.runtime.policy.programs import PARTS
+from offrl.runtime.training.feed import Feed
+from offrl.runtime.training.job import make_job
+from offrl.runtime.training.learner import Schedule
+from offrl.runtime.training.train import plan
+from offrl.runtime.training.trainer import Trainer
 from tests.helpers import LABELS, SMALL, Patience, assert_same, failing, patience_log
 
 ROUND = 8
+SHAPE = ("Config", "State", "init", "update", "act")
+MAIN_SETTINGS = "batch_size|hidden_sizes|discount|critics|(actor_|critic_)?learning_rate|target_rate|target_period"
 # Compiling takes most of the time, so the quick suite has only some learners.
 IN_EVERY_RUN = {"auto", "bc", "cql", "iql", "online_dqn", "pcl", "td3_bc"}
 # Values that suit so small a task, for the settings that an algorithm has.
@@ -139,8 +145,8 @@ def test_all_that_can_be_edited_is_in_the_traced_program(case):
     expert = (lambda observation: 1) if case.sampling.collection.expert_share else None
     options = {"steps": ROUND, "seeds": 1, "seed": 0, "preset": None, "env": case.env, "expert": expert}
     settings = case.settings | ({"model_steps": 1} if "model_steps" in case.settings else {})
-    program = Population(plan(case.name, case.data, None, config=settings, **options), None).program
-    assert {part for part in PARTS if program.trace(part) is None} <= {"prepare"}
+    program = Trainer(plan(case.name, case.data, None, config=settings, **options), Schedule()).program
+    assert not [part for part in PARTS if program.trace(part) is None]
 
 
 @every_offline_learner
@@ -202,3 +208,21 @@ def test_it_names_its_paper_and_its_presets_hold(case):
     assert case.algorithm.paper.endswith(").")
     for preset, values in case.algorithm.presets.items():
         assert settings_of(registry.make_config(case.algorithm, preset)).items() >= values.items()
+
+
+@every_learner
+def test_its_file_has_the_common_shape(case):
+    source, config = inspect.getsource(case.algorithm.module), case.algorithm.Config
+    defined = [
+        getattr(name, "id", None) or node.name
+        for node in ast.parse(source).body
+        if isinstance(node, ast.Assign | ast.ClassDef | ast.FunctionDef)
+        for name in (ast.walk(node.targets[0]) if isinstance(node, ast.Assign) else [node])
+        if isinstance(name, ast.Name | ast.ClassDef | ast.FunctionDef)
+    ]
+    places = list(map(defined.index, SHAPE))
+    assert places == sorted(places)
+    fields = dataclasses.fields(config)
+    main = {field.name for field in fields if re.fullmatch(MAIN_SETTINGS, field.name)}
+    assert main <= inspect.get_annotations(config).keys()
+    assert [field.name for field in fields if not re.fullmatch(r"[A-Z'].*\.", field.metadata["doc"])] == []

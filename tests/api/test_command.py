@@ -123,7 +123,9 @@ def test_a_killed_run_resumes_bit_for_bit_in_a_new_process(log, tmp_path):
 
 def test_the_benchmark_reports_speed_startup_and_memory(tmp_path):
     flags = ["--config.algos=bc", "--config.rows=2000", "--config.steps=200", "--config.repeats=1"]
-    subprocess.run([sys.executable, "-m", "offrl.experiments.benchmark", *flags, f"--workdir={tmp_path}"], check=True)
+    subprocess.run(
+        [sys.executable, "-m", "offrl.experiments.benchmarks.benchmark", *flags, f"--workdir={tmp_path}"], check=True
+    )
     table = np.genfromtxt(tmp_path / "table.csv", delimiter=",", names=True)
     assert min(table[name] for name in ("updates_per_second", "startup_seconds", "peak_memory_mb", "act_ms")) > 0
     assert table["share_of_ceiling"] > 0

@@ -254,11 +254,11 @@ def in_a_ring(column, capacity):
     return memory
 
 
-def newest(lanes, capacity):
-    kept = [{name: column[-capacity:].copy() for name, column in lane.items()} for lane in lanes]
-    for lane in kept:
-        lane["truncated"][-1] = True
-    return {name: np.concatenate([lane[name] for lane in kept]) for name in kept[0]}
+def newest(streams, capacity):
+    kept = [{name: column[-capacity:].copy() for name, column in stream.items()} for stream in streams]
+    for stream in kept:
+        stream["truncated"][-1] = True
+    return {name: np.concatenate([stream[name] for stream in kept]) for name in kept[0]}
 
 
 def unfinished(episodes, steps=None):
@@ -267,16 +267,19 @@ def unfinished(episodes, steps=None):
 
 @given(st.lists(EPISODES, min_size=1, max_size=3), st.integers(2, 30))
 def test_tianshou_buffers_come_back_in_order(tmp_path_factory, environments, capacity):
-    lanes = list(map(unfinished, environments))
-    counts, offsets = np.array([len(lane["act"]) for lane in lanes]), capacity * np.arange(len(lanes))
-    saved = {f"_meta/{name}": np.concatenate([in_a_ring(lane[name], capacity) for lane in lanes]) for name in lanes[0]}
+    streams = list(map(unfinished, environments))
+    counts, offsets = np.array([len(stream["act"]) for stream in streams]), capacity * np.arange(len(streams))
+    saved = {
+        f"_meta/{name}": np.concatenate([in_a_ring(stream[name], capacity) for stream in streams])
+        for name in streams[0]
+    }
     saved["last_index"] = offsets + (counts - 1) % capacity
-    if len(lanes) > 1:
+    if len(streams) > 1:
         saved |= {"_lengths": np.minimum(counts, capacity), "_offset": offsets}
     path = write_hdf5(tmp_path_factory.mktemp("logs") / "buffer.hdf5", saved)
     with h5py.File(path, "a") as file:
         file.attrs.update(_size=min(counts[0], capacity), _insertion_idx=counts[0] % capacity)
-    assert offrl.load(path).hash == expected(newest(lanes, capacity))
+    assert offrl.load(path).hash == expected(newest(streams, capacity))
 
 
 def test_a_pickled_array_in_a_tianshou_buffer_is_refused(tmp_path):
@@ -290,12 +293,12 @@ def test_a_pickled_array_in_a_tianshou_buffer_is_refused(tmp_path):
 @given(st.lists(EPISODES, min_size=1, max_size=3), st.integers(3, 12), st.booleans())
 def test_stable_baselines3_buffers_come_back_in_order(environments, capacity, counters):
     steps = min(len(unfinished(episodes)["act"]) for episodes in environments)
-    lanes = [unfinished(episodes, steps if counters else min(steps, capacity)) for episodes in environments]
+    streams = [unfinished(episodes, steps if counters else min(steps, capacity)) for episodes in environments]
     names = {"observations": "obs", "next_observations": "obs_next", "actions": "act", "rewards": "rew"}
     names |= {"dones": "done", "timeouts": "truncated"}
-    saved = {name: np.stack([in_a_ring(lane[own], capacity) for lane in lanes], 1) for name, own in names.items()}
+    saved = {name: np.stack([in_a_ring(stream[own], capacity) for stream in streams], 1) for name, own in names.items()}
     saved |= {"pos": steps % capacity, "full": steps >= capacity} if counters else {}
-    assert Dataset.from_arrays(**saved).hash == expected(newest(lanes, capacity))
+    assert Dataset.from_arrays(**saved).hash == expected(newest(streams, capacity))
 
 
 def test_two_leading_axes_are_told_apart_or_refused(load):

@@ -11,7 +11,7 @@ from offrl.data import Batch, buffer
 from offrl.data.codec import Codec
 from offrl.data.sampling import Sampling, Source, sample
 from offrl.data.table import Table
-from offrl.runtime.layout import Layout
+from offrl.runtime.devices.layout import Layout
 from tests.helpers import seven_rows
 
 read_windows = jax.jit(Table.read_windows, static_argnums=(2, 3, 4))
@@ -100,9 +100,9 @@ def test_a_ring_buffer_keeps_the_latest_steps_of_each_lane_in_order(segments, ep
     window = read_windows(ring, ring.candidates, "transitions", 1, 2)
     found = {tuple(row) for row in window.rewards[: ring.candidate_count].tolist()}
     assert found == {
-        tuple((lane + u) * (u in kept and u // episode_length == t // episode_length) for u in (t - 1, t, t + 1))
+        tuple((worker + u) * (u in kept and u // episode_length == t // episode_length) for u in (t - 1, t, t + 1))
         for t in kept
-        for lane in (100, 200)
+        for worker in (100, 200)
     }
 
 

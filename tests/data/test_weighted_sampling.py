@@ -9,9 +9,9 @@ from offrl.data.codec import Codec
 from offrl.data.return_weights import _leave_one_out, return_weights, skill
 from offrl.data.sampling import LOG, sample
 from offrl.data.table import Table
-from offrl.runtime.feed import Feed
-from offrl.runtime.layout import Layout
-from offrl.runtime.training import plan
+from offrl.runtime.devices.layout import Layout
+from offrl.runtime.training.feed import Feed
+from offrl.runtime.training.train import plan
 from tests.helpers import seven_rows, train
 
 EPISODES, LENGTH = 600, 20

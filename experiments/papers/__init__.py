@@ -1,0 +1,1 @@
+"""The source papers' studies, one launcher each. They may import `benchmarks`."""

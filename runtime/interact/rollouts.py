@@ -1,0 +1,158 @@
+"""Runs policies in Gymnasium environments, to score them or to log their episodes."""
+
+import contextlib
+import dataclasses
+import os
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+from offrl.data import Dataset
+from offrl.data.actions import DiscreteActions
+from offrl.data.arguments import whole_number
+from offrl.data.codec import Codec
+from offrl.data.errors import OffrlError, OffrlWarning
+from offrl.data.gym_spaces import values_of
+from offrl.envs.pool import EnvPool, EnvSource, Outcome, View
+from offrl.envs.recording import dataset_of
+from offrl.runtime.policy.actor import Actor, TimeStep
+from offrl.runtime.policy.compatibility import check_fit
+from offrl.runtime.policy.policy import Policy
+
+MAX_PARALLEL_ENVS = 32
+EPISODE_STREAM, NOISE_STREAM = 0, 1
+
+
+class Step(NamedTuple):
+    outcome: Outcome
+    action: Any  # as the environment received it
+    probability: float | None
+
+
+class Driver:
+    """Steps a pool of environments with an actor, and keeps each worker's memory."""
+
+    def __init__(self, pool: EnvPool, actor: Actor, seed: Sequence[int]):
+        self.pool, self._codec = pool, actor.blueprint.codec
+        self._space = pool.workers[0].env.action_space
+        check_fit(pool.workers[0].env, self._codec.fields, self._codec.actions, self._codec.schema)
+        self.memory, self.clock = actor.initial_memory(len(pool.workers)), 0
+        self._noise_seed = np.random.SeedSequence(list(seed)).generate_state(1)[0]
+
+    def step(self, actor: Actor, sample: bool, epsilon: float, with_probability: bool) -> list[Step]:
+        """One step of every worker that is still running."""
+        return take_steps(self.pool, *self.choose(actor, sample, epsilon, with_probability))
+
+    def choose(self, actor: Actor, sample: bool, epsilon: float, with_probability: bool) -> tuple[list[Any], list[Any]]:
+        """Each worker's action as its environment takes it, and that action's probability or None."""
+        workers = self.pool.workers
+        parts, masks = stack_views([worker.view for worker in workers], self._codec, self._space)
+        rewards = np.array([worker.last_reward for worker in workers], np.float32)
+        timestep = TimeStep(parts, rewards, masks, np.array([not worker.actions for worker in workers]))
+        seed = np.array([self._noise_seed, self.clock], np.uint32)
+        chosen, probabilities, self.memory = actor.step(self.memory, timestep, seed, sample, epsilon, with_probability)
+        self.clock += 1
+        actions, space = self._codec.host_labels(chosen), self._space
+        if isinstance(space, spaces.Box):
+            actions = actions.reshape(-1, *space.shape).clip(space.low, space.high)
+        actions = actions.astype(space.dtype)
+        return list(actions), [None] * len(workers) if probabilities is None else list(probabilities)
+
+
+def stack_views(views: Sequence[View], codec: Codec, space: spaces.Space) -> tuple[dict[str, np.ndarray], Any]:
+    """Checked observations with a batch axis, and masks over the codec's actions if the environment gives any."""
+    masks = None
+    if isinstance(codec.actions, DiscreteActions) and isinstance(space, spaces.Discrete) and views[0].mask is not None:
+        masks = np.array([view.mask for view in views])[:, np.array(codec.actions.labels, int) - space.start]
+    if codec.schema and views[0].row:
+        return codec.host_observations([view.row for view in views])[0], masks
+    stacked = {f.name: np.array([view.parts[f.name] for view in views]).reshape(-1, *f.shape) for f in codec.fields}
+    return codec.host_observations(stacked.get("", stacked))[0], masks
+
+
+def evaluate(
+    policy: Policy | str, env: EnvSource, episodes: int = 20, seed: int = 0, max_steps: int | None = None
+) -> np.ndarray:
+    """Undiscounted returns of a policy, or of "random", in a Gymnasium id or a factory's environments.
+
+    Episodes end at `max_steps`: by default the environment's own limit, or 10,000 steps if it has none.
+    """
+    returns = np.zeros(whole_number("episodes", episodes))
+    with _playing(policy, env, episodes, seed, max_steps, with_probability=False) as (_, steps):
+        for step in steps:
+            returns[step.outcome.episode] += step.outcome.reward
+    if not np.isfinite(returns).all():
+        raise OffrlError("The environment gave a reward that is not a finite number; fix the environment.")
+    return returns
+
+
+def collect(
+    policy: Policy | str,
+    env: EnvSource,
+    episodes: int = 100,
+    seed: int = 0,
+    max_steps: int | None = None,
+    output: str | os.PathLike[str] | None = None,
+) -> Dataset:
+    """Logs a policy, or "random", with its actions' probabilities. `output` is a new folder for a Minari copy."""
+    if output is not None:
+        from offrl.data import minari_writer
+
+        minari_writer.check_unused(output)
+    with _playing(policy, env, whole_number("episodes", episodes), seed, max_steps, True) as (pool, steps):
+        sample_env = pool.workers[0].env
+        data = dataset_of(steps, sample_env, name="collected" if output is None else os.fspath(output))
+    point_mass = isinstance(policy, Policy) and policy.mode == "greedy" and data.action_space.kind == "continuous"
+    if output is not None:
+        minari_writer.write_minari(data, output, sample_env.spec, point_mass)
+    return dataclasses.replace(data, propensities=None) if point_mass else data
+
+
+@contextlib.contextmanager
+def _playing(
+    policy: Policy | str, env: EnvSource, episodes: int, seed: int, max_steps: int | None, with_probability: bool
+) -> Any:
+    """Yields a pool, and the steps of all its episodes, which are taken as they are asked for."""
+    if not isinstance(policy, Policy) and policy != "random":
+        raise OffrlError(f"Expected a policy or 'random', not {policy!r}; open a saved one with offrl.load_policy.")
+    seed = whole_number("seed", seed, least=0)
+    limit = None if max_steps is None else whole_number("max_steps", max_steps)
+    with contextlib.closing(
+        EnvPool(env, min(episodes, MAX_PARALLEL_ENVS), [seed, EPISODE_STREAM], episodes, limit)
+    ) as pool:
+        yield pool, _steps(policy, pool, [seed, NOISE_STREAM], with_probability)
+    if pool.capped and max_steps is None:
+        message = f"{pool.capped} episodes were cut after {pool.max_steps:,} steps; give the environment a time limit."
+        warnings.warn(message, OffrlWarning, stacklevel=4)
+
+
+def _steps(policy: Policy | str, pool: EnvPool, seed: list[int], with_probability: bool) -> Iterator[Step]:
+    if isinstance(policy, Policy):
+        driver = Driver(pool, policy.actor, seed)
+        while pool.running:
+            yield from driver.step(policy.actor, policy.mode == "sample", policy.epsilon, with_probability)
+    else:
+        rng = np.random.default_rng(seed)
+        while pool.running:
+            drawn = [uniform_action(worker.env, worker.view, rng) for worker in pool.workers]
+            yield from take_steps(pool, *zip(*drawn, strict=True))
+
+
+def take_steps(pool: EnvPool, actions: Sequence[Any], probabilities: Sequence[float | None]) -> list[Step]:
+    return [Step(*step) for step in zip(pool.step(actions), actions, probabilities, strict=True) if step[0]]  # type: ignore[arg-type]
+
+
+def uniform_action(env: gymnasium.Env, view: View, rng: np.random.Generator) -> tuple[Any, float | None]:
+    space = env.action_space
+    if isinstance(space, spaces.Discrete):
+        allowed = np.array(values_of(space))
+        allowed = allowed[view.mask] if view.mask is not None and view.mask.any() else allowed
+        return allowed[rng.integers(len(allowed))], 1 / len(allowed)
+    if isinstance(space, spaces.Box) and space.is_bounded():
+        volume = np.prod(space.high - space.low, dtype=np.float64)
+        return rng.uniform(space.low, space.high, space.shape).astype(space.dtype), float(1 / volume)
+    raise OffrlError(f"Uniformly random actions need a Discrete space or a bounded Box, not {space}.")

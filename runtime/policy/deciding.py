@@ -1,0 +1,123 @@
+"""`offrl.act`: a policy's decisions for every row of a table."""
+
+import json
+import os
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from offrl.data.errors import OffrlError, OffrlWarning
+from offrl.data.outputs import writable
+from offrl.data.schema import Feature, Schema
+from offrl.data.tabular import features, formulas
+from offrl.data.tabular.roles import STYLE_OPTIONS, read_roles
+from offrl.data.tabular.rows import masks_of, open_rows
+from offrl.data.tabular.sheet import Sheet, flattened
+from offrl.runtime.devices.compiling import in_chunks
+from offrl.runtime.policy.policy import Decision, Policy
+from offrl.runtime.storage import files
+
+PROBABILITY = "probability"
+
+
+class Decided(NamedTuple):
+    """Rows with their decisions, and the marks that their text is written with."""
+
+    table: pd.DataFrame
+    delimiter: str
+    decimal: str
+
+
+def act(policy: Policy, rows: Any, output: str | os.PathLike[str] | None = None, **options: Any) -> pd.DataFrame:
+    """The rows of a file or a DataFrame, in their order, each with the policy's action and its probability.
+
+    `output` is a new CSV or Parquet file for them. `options` are `allowed` and those of `offrl.load` that say how a
+    file is written, such as `decimal=","`.
+    """
+    path = None if output is None else writable(output, "decisions")
+    if path and path.suffix.lower() not in (".csv", ".parquet"):
+        raise OffrlError(f"The output must be a new .csv or .parquet file, unlike {path}.")
+    table, *marks = decide_rows(policy, rows, **options)
+    if path:
+        files.write_bytes(path, as_csv(table, *marks).encode() if path.suffix.lower() == ".csv" else table.to_parquet())
+    return table
+
+
+def decide_rows(policy: Policy, rows: Any, allowed: str | Sequence[str] | None = None, **style: Any) -> Decided:
+    codec = policy.actor.blueprint.codec
+    schema = policy.schema or Schema(tuple(map(Feature, codec.fields[0].columns)))
+    if not schema.names:
+        raise OffrlError("This policy did not learn from named columns; call policy.act with arrays.")
+    if policy.remembers:
+        raise OffrlError(f"This {policy.algorithm} policy has a memory, so rows are not independent; call policy.act.")
+    for option in style.keys() - STYLE_OPTIONS:
+        raise OffrlError(f"act has no option {option!r}; drop it.")
+    if allowed and not codec.discrete:
+        raise OffrlError("allowed is for discrete actions, and this policy's are continuous; drop it.")
+    roles, how, _ = read_roles({"allowed": allowed}, style)
+    source = Path(rows).expanduser() if isinstance(rows, str | os.PathLike) else rows
+    try:
+        sheet = open_rows(source, how, schema.names, schema.written)
+        cells = sheet.table()
+        if not sheet.rows:
+            raise OffrlError("it has a header and no rows.")
+        names = [own for pattern in roles.allowed for own in sheet.matching(pattern) or [pattern]]
+        decided = _decisions(policy, sheet, masks_of(sheet, schema, codec.actions, names))
+    except OffrlError as error:
+        raise OffrlError(f"{rows if isinstance(source, Path) else 'the table'}: {error}") from None
+    table = cells.to_pandas(integer_object_nulls=True)
+    for name, column in decided.items():
+        while sheet.find(name) is not None:
+            name = f"policy_{name}"
+        table[name] = column
+    for remark in sheet.remarks:
+        warnings.warn(remark, OffrlWarning, stacklevel=3)
+    # The cells are copied as they are, so the new ones must be written like them.
+    marks = {sheet.style.decimal} if sheet.style.decimal else sheet.marks or set(sheet.usual_marks.values())
+    decimal = "," if marks == {","} else "."
+    return Decided(table, ";" if sheet.delimiter == ";" or decimal == "," else ",", decimal)
+
+
+def _decisions(policy: Policy, sheet: Sheet, masks: np.ndarray | None) -> dict[str, Any]:
+    codec, schema = policy.actor.blueprint.codec, policy.schema
+    if schema:
+        parts = features.encode(schema, sheet)
+    else:
+        parts = codec.host_observations({name: sheet.column(name).numbers() for name in codec.fields[0].columns})[0]
+
+    def decide(rows: np.ndarray) -> Decision:
+        chunk = {name: part[rows] for name, part in parts.items()}
+        return policy.decide_on_parts(chunk, None if masks is None else masks[rows])
+
+    actions, probabilities = in_chunks(decide, np.arange(sheet.rows), parts, codec.actions)
+    columns = actions.reshape(sheet.rows, -1).T
+    numbered = ["action"] if len(columns) == 1 else [f"action_{index}" for index in range(len(columns))]
+    decided = dict(zip(schema.actions if schema else numbered, columns, strict=True))
+    return decided if probabilities is None else decided | {PROBABILITY: probabilities}
+
+
+def as_csv(table: pd.DataFrame, delimiter: str = ",", decimal: str = ".") -> str:
+    """A nested field gets a column, a list becomes JSON, and text that a spreadsheet would run gets an apostrophe."""
+
+    def text(cell: Any) -> Any:
+        if isinstance(cell, list | np.ndarray):
+            return json.dumps(cell, ensure_ascii=False, default=lambda item: getattr(item, "tolist", item.__str__)())
+        return str(cell).replace(".", decimal) if isinstance(cell, float) and cell == cell else formulas.escaped(cell)
+
+    columns: dict[str, Any] = {}
+    for name, cells in table.items():
+        if cells.dtype == object and any(isinstance(cell, dict) for cell in cells):
+            rows = [{key: text(leaf) for key, leaf in flattened({name: cell})} for cell in cells]
+            fields = pd.DataFrame(rows, table.index, dtype=object)
+            # Where a parent is null, so are its fields.
+            columns |= {key: fields[key] for key in fields if not fields.columns.str.startswith(f"{key}.").any()}
+        elif pd.api.types.is_numeric_dtype(cells):
+            columns[name] = cells
+        else:
+            columns[name] = pd.Series(list(map(text, cells.tolist())), table.index, object)
+    flat = pd.DataFrame(columns).rename(columns=formulas.escaped)
+    return str(flat.to_csv(index=False, sep=delimiter, decimal=decimal, lineterminator="\r\n"))

@@ -1,0 +1,208 @@
+"""`offrl.train`: checks the request, opens its learner and its workdir, and returns the run."""
+
+import contextlib
+import dataclasses
+import math
+import os
+import sys
+import time
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from offrl.data import Dataset
+from offrl.data.arguments import whole_number
+from offrl.data.dataset import check_dataset, checked_references
+from offrl.data.errors import OffrlError, OffrlWarning
+from offrl.envs.pool import EnvSource
+from offrl.runtime.devices import hosts
+from offrl.runtime.dynamics.dynamics import as_dynamics
+from offrl.runtime.storage import files, releases, writers
+from offrl.runtime.storage import workdir as folders
+from offrl.runtime.training import resuming
+from offrl.runtime.training.job import Job, make_job
+from offrl.runtime.training.learner import Learner, Schedule
+from offrl.runtime.training.run import Run
+
+
+def train(
+    algo: Any,
+    data: Dataset | None = None,
+    steps: int | None = None,
+    *,
+    seeds: int | Sequence[int] = 1,
+    seed: int = 0,
+    preset: str | None = None,
+    config: Any = None,
+    sweep: Mapping[str, Sequence[float]] | None = None,
+    env: EnvSource | None = None,
+    held_out: Dataset | float | None = None,
+    dynamics: Any = None,
+    expert: Any = None,
+    workdir: str | os.PathLike[str] | None = None,
+    episodes: int = 20,
+    eval_every: int | None = None,
+    log_every: int | None = None,
+    checkpoint_every: int | None = None,
+    round_updates: int | None = None,
+    memory_budget_mb: float | None = None,
+    split_batch: bool = False,
+    reference_scores: tuple[float, float] | None = None,
+    wandb: str | None = None,
+    progress: bool = True,
+) -> Run:
+    """Trains every seed at every point of a sweep as one population. Ctrl-C returns the run so far.
+
+    Args:
+        algo: a name from `offrl algos`, or a module or .py file with an algorithm's functions.
+        data: the log. Algorithms that gather all their own experience need only `env`.
+        steps: updates for each member. `auto` chooses them, and for other methods the default is 100,000.
+        seeds: how many seeds, counting from `seed`, or a list of them.
+        preset: named settings for a benchmark. `config`, a dict of settings, wins over it.
+        sweep: values to try for traced settings, such as {"expectile": [0.7, 0.9]}.
+        env: a Gymnasium id, a factory or a `JaxEnv`, to evaluate in. Its action bounds replace inferred ones.
+        held_out: other episodes, or a share of the log's to leave out, on which each evaluation reports the losses.
+        dynamics: a model from `offrl.fit_dynamics`, or its folder, for a model-based algorithm.
+        expert: who labels states for dagger: a policy, its folder, or a function from one observation to an action.
+        workdir: where to save, and resume from. Without it nothing is written.
+        episodes: for each member in each evaluation.
+        eval_every: steps; a tenth of the run by default, like `checkpoint_every`. `log_every` is a hundredth.
+        round_updates: updates in each compiled block, in place of the algorithm's own number.
+        memory_budget_mb: a larger log streams in shards. By default it is half of the device's memory.
+        split_batch: spreads each batch over the devices, in place of the members.
+        reference_scores: a random and an expert return to normalise by, in place of the dataset's.
+        wandb: a Weights & Biases project to log to.
+        progress: whether to print notes on the data and a progress bar to standard error.
+    """
+    started = time.perf_counter()
+    job = plan(
+        algo,
+        data,
+        workdir,
+        steps=steps,
+        seeds=seeds,
+        seed=seed,
+        preset=preset,
+        config=config,
+        sweep=sweep,
+        env=env,
+        held_out=held_out,
+        dynamics=dynamics,
+        expert=expert,
+        round_updates=round_updates,
+        memory_budget_mb=memory_budget_mb,
+        split_batch=split_batch,
+    )
+    intervals: dict[str, Any] = {"eval_every": eval_every, "log_every": log_every, "checkpoint_every": checkpoint_every}
+    outputs: dict[str, Any] = {"workdir": workdir, "wandb": wandb, "progress": progress}
+    return execute(job, started, episodes=episodes, reference_scores=reference_scores, **intervals, **outputs)
+
+
+def plan(
+    algo: Any,
+    data: Dataset | None,
+    workdir: str | os.PathLike[str] | None,
+    *,
+    config: Any,
+    sweep: Mapping[str, Sequence[float]] | None = None,
+    round_updates: int | None = None,
+    dynamics: Any = None,
+    split_batch: bool = False,
+    **learning: Any,
+) -> Job:
+    """The job for those arguments of `train` that decide what is learned."""
+    if data is not None:
+        check_dataset(data)
+    if dynamics is not None:
+        dynamics = as_dynamics(dynamics)
+    stored = None if workdir is None or not (folder := folders.checked(workdir)).exists() else folders.stored(folder)
+    learning |= {"sweep": sweep, "round_updates": round_updates, "dynamics": dynamics, "stored": stored}
+    return dataclasses.replace(make_job(algo, data, settings=config, **learning), split_batch=bool(split_batch))
+
+
+def execute(
+    job: Job,
+    started: float,
+    *,
+    workdir: str | os.PathLike[str] | None = None,
+    episodes: int = 20,
+    eval_every: int | None = None,
+    log_every: int | None = None,
+    checkpoint_every: int | None = None,
+    reference_scores: tuple[float, float] | None = None,
+    wandb: str | None = None,
+    progress: bool = True,
+) -> Run:
+    """Runs a checked job to its end, or resumes it. `started` is when its set-up began."""
+    schedule = _schedule(job, log_every, eval_every, checkpoint_every, episodes)
+    if (asked := checked_references(reference_scores)) and job.env is None:
+        raise OffrlError("reference_scores normalise the returns in an environment; give an env, or drop them.")
+    references, notes = (asked, []) if asked else job.reference_scores()
+    folder = None if workdir is None else folders.checked(workdir)
+    written, progress, wandb = (folder, progress, wandb) if hosts.leads() else (None, False, None)
+    with contextlib.ExitStack() as stack:
+        saved = None
+        if written is not None:
+            saved = stack.enter_context(folders.claimed(written, job.description()))
+        elif folder is not None and (folder / folders.CONFIG).exists():
+            saved = folders.holding(folder, job.description())
+        for note in [*job.notes, *notes] if progress else ():
+            print(f"Note: {note}", file=sys.stderr)
+        notes = [*job.notes, *notes, *job.blueprint.warn(job.warning)]
+
+        learner = stack.enter_context(resuming.opened(job, schedule, folder, saved, progress))
+        earlier = resuming.final_result(job, folder, learner.step) if folder and learner.finished else None
+        if folder and earlier and job.env is not None:
+            resuming.check_scoring(folder, earlier, schedule.episodes, asked)
+        changes = resuming.record(learner, written, saved) if written else []
+        if progress and learner.step:
+            print(f"Resuming {folder} from step {learner.step:,}.", file=sys.stderr)
+        setup_seconds = time.perf_counter() - started
+        if not earlier:
+            learner.run([stack.enter_context(each) for each in _writers(learner, written, wandb)], progress)
+
+        notes += map(releases.note, changes)
+        run = Run.of(
+            learner, earlier or learner.result(references, notes, setup_seconds) | {"release_changes": changes}
+        )
+        if run.interrupted:
+            warnings.warn(f"Interrupted at step {run.step:,} of {job.steps:,}.", OffrlWarning, stacklevel=3)
+        elif written is not None:
+            _write_outputs(run, written, finished_before=(written / folders.RESULT).exists())
+            if not earlier:
+                files.write_json(written / folders.RESULT, run.result)  # last: where it exists, all else is whole
+    return run
+
+
+def _schedule(job: Job, logs: int | None, evaluations: int | None, checkpoints: int | None, episodes: int) -> Schedule:
+    def every(name: str, given: int | None, times: int) -> int:
+        return math.ceil(job.steps / times) if given is None else whole_number(name, given)
+
+    return Schedule(
+        every("log_every", logs, 100),
+        every("eval_every", evaluations, 10),
+        # An environment that cannot repeat itself would otherwise cost an expert's labels of several rounds.
+        every("checkpoint_every", checkpoints, 10 if job.expert is None else job.steps),
+        whole_number("episodes", episodes),
+    )
+
+
+def _writers(learner: Learner, folder: Path | None, wandb: str | None) -> Iterator[contextlib.closing[Any]]:
+    if wandb is not None:
+        yield contextlib.closing(writers.WandbWriter(wandb, learner.job.description(), folder))
+    if folder is not None:
+        yield contextlib.closing(writers.CsvWriter(folder / folders.METRICS, learner.history.rows))
+        yield contextlib.closing(writers.TensorBoardWriter(folder / folders.TENSORBOARD, learner.step))
+
+
+def _write_outputs(run: Run, folder: Path, finished_before: bool) -> None:
+    """A finished run's outputs are the user's by now, so only those that are missing are written again."""
+    outputs: dict[str, Sequence[Any]] = {folders.POLICIES: run.policies, folders.REPLAYS: run.replays}
+    if run.blueprint.algorithm.reward:
+        outputs[folders.REWARDS] = run.rewards
+    for name, each in outputs.items():
+        for index, output in enumerate(each):
+            # A replay appears whole or not at all.
+            if not ((path := folder / name / str(index)).exists() and (finished_before or name == folders.REPLAYS)):
+                output.save(path)

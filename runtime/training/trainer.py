@@ -1,0 +1,176 @@
+"""Runs a job on the loop: it builds the population, and between rounds collects, evaluates and writes metrics."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from offrl.algos.interface import Metrics
+from offrl.data import Dataset
+from offrl.data.sampling import FRESH
+from offrl.runtime.devices import hosts, trees
+from offrl.runtime.devices.layout import Layout
+from offrl.runtime.interact.collector import QUERIES, replay_dataset
+from offrl.runtime.loop.loop import Callbacks, Loop
+from offrl.runtime.loop.population import Population, as_arrays, initial_states
+from offrl.runtime.loop.rounds import Sampler
+from offrl.runtime.loop.stopping import KEPT_LOSS, KEPT_STEP, EarlyStopping
+from offrl.runtime.policy.programs import PARTS, Program
+from offrl.runtime.storage import workdir
+from offrl.runtime.storage.writers import LABELS, Writer
+from offrl.runtime.training import probes
+from offrl.runtime.training.experience import Experience, empty_buffers
+from offrl.runtime.training.feed import Feed
+from offrl.runtime.training.history import Q_CEILING, RETURN
+from offrl.runtime.training.job import Job
+from offrl.runtime.training.learner import Learner, Schedule
+
+OWN_COLUMNS = (*LABELS, RETURN, Q_CEILING, probes.ACTION_DISTANCE, KEPT_STEP, KEPT_LOSS, QUERIES)
+
+
+class Trainer(Learner, Callbacks):
+    def __init__(self, job: Job, schedule: Schedule, folder: Path | None = None, progress: bool = False):
+        super().__init__(job, schedule)
+        blueprint, layout = job.blueprint, Layout.of(len(job.members), jax.devices(), job.split_batch)
+        self._writers: list[Writer] = []
+        self._feed = Feed(job, layout, folder and folder / workdir.PREPARED, progress)
+        self._held_out = job.held_out and self._feed.table_of(job.held_out)
+        self._configs = [as_arrays(blueprint.with_settings(member.settings).config) for member in job.members]
+
+        program = Program(blueprint.algorithm, blueprint.config, blueprint.spec, job.sampling, job.batch_size)
+        seeds, start = [member.seed for member in job.members], job.start and job.start.states
+        states = start or initial_states(program.shared_by("init"), blueprint.spec, seeds, self._configs)
+        self._experience = experience = Experience(job, states, self._configs[0], self.actors_of, folder)
+        buffers = empty_buffers(job, self._feed.at(0), states[0], self._configs[0], experience.example)
+        inputs = trees.shapes_of((self._feed.at(0), buffers, self._feed.unprepared))
+        self.program = dataclasses.replace(program, inputs=inputs)
+        self._algorithm = self.program.shared_by(*PARTS)
+
+        patience = job.sampling.patience
+        self.population = Population(
+            self._algorithm,
+            layout,
+            states,
+            self._configs,
+            seeds,
+            Sampler(job.sampling, job.batch_size),
+            self._feed.at,
+            buffers=buffers,
+            simulation=experience.simulation and dataclasses.replace(experience.simulation, algorithm=self._algorithm),
+            env_states=experience.env_states,
+            stopping=EarlyStopping(self._held_out_losses, patience, states) if patience else None,
+        )
+        saving = folder and folder / workdir.CHECKPOINTS, schedule.checkpoint_every
+        self._loop = Loop(self.population, job.steps, job.sampling.round_updates, self, *saving, self.stopwatch)
+
+    @property
+    def step(self) -> int:
+        return self.population.step
+
+    @property
+    def finished(self) -> bool:
+        return self._loop.finished
+
+    @property
+    def interrupted(self) -> bool:
+        return self._loop.interrupted
+
+    def resume(self) -> None:
+        self._loop.resume()
+
+    def run(self, writers: list[Writer], progress: bool) -> None:
+        self._writers = writers
+        self._loop.run(self.job.blueprint.algorithm.name, progress)
+        if self.finished and self.episode_returns is None and not self.interrupted:
+            self.evaluate()
+
+    def before_round(self) -> None:
+        self.episode_returns = None
+        if self._experience.collectors:
+            self._experience.collect(self.population, self.actors())
+
+    def after_round(self, start: int, metrics: Metrics, saving: bool) -> dict[str, float] | None:
+        evaluates = self._loop.passed(start, self.schedule.eval_every) and not self.interrupted
+        if not (saving or evaluates or self._loop.passed(start, self.schedule.log_every)):
+            return None
+        values = self._read(metrics)
+        self.history.note_stops(self.population.stopped_at())
+        # The first row fixes the columns, so it needs them all.
+        if evaluates or self.finished or not self.history.rows:
+            with self.stopwatch.timing("evaluation"):
+                values |= self._probe(self.population.latest_states())
+        if evaluates or self.finished:
+            self._evaluate_safely()
+        rows = self.history.add(self.step, values, self.episode_returns)
+        for writer in self._writers:
+            writer.write(rows)
+        return self.history.latest()
+
+    def snapshot(self) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+        arrays, record = self._experience.snapshot()
+        return arrays, record | self.history.record()
+
+    def restore(self, arrays: Mapping[str, np.ndarray], record: Mapping[str, Any]) -> None:
+        self._experience.restore(arrays, record)
+        self.history.restore(record, self.population.stopped_at())
+
+    def states(self) -> list[Any]:
+        return self.population.states()
+
+    def identity(self) -> str:
+        return self.program.digest(*PARTS)
+
+    def host_code_agrees(self) -> bool:
+        return self.program.trace("prepare") is not None or self._feed.prepares_as_cached()
+
+    def replays(self) -> Callable[[], list[Dataset]]:
+        buffers, codec = self.population.carry.buffers, self.job.blueprint.codec
+        fresh = self.population.layout.fetch(buffers[FRESH]) if FRESH in buffers and self.step else []
+        return lambda: [replay_dataset(buffer, codec, "replay") for buffer in fresh]
+
+    def close(self) -> None:
+        self._feed.close()
+        self._experience.close()
+        # The loop and early stopping refer back to this, and the cycle would keep the log on the devices.
+        del self._loop, self.population
+
+    def _read(self, metrics: Metrics) -> dict[str, np.ndarray]:
+        """The metrics on the host. One that has the name of a column of the history gets a prefix."""
+        values: dict[str, np.ndarray] = trees.to_host(metrics)
+        for name in [name for name in values if name in OWN_COLUMNS or name.startswith(probes.HELD_OUT)]:
+            free = name
+            while free in values:
+                free = f"update_{free}"
+            values[free] = values.pop(name)
+        if self.population.stopping:
+            values |= self.population.stopping.marks
+        if self.job.expert is not None:
+            values[QUERIES] = np.array([collector.steps_taken for collector in self._experience.collectors])
+        return values
+
+    def _probe(self, states: list[Any]) -> dict[str, np.ndarray]:
+        """Each member's distance from the log, and its held-out losses."""
+        job = self.job
+        logs = trees.on_one_device((self._feed.at(self.step).log if job.logged else None, self._held_out))
+        probe = probes.compile_probe(self._algorithm, job.sampling, job.batch_size)
+        pairs = zip(states, self._configs, strict=True)
+        return trees.stack(jax.device_get([probe(state, config, *logs) for state, config in pairs]))
+
+    def _held_out_losses(self, states: list[Any]) -> np.ndarray:
+        return np.sum([values for name, values in self._probe(states).items() if name.startswith(probes.HELD_OUT)], 0)
+
+    def _evaluate_safely(self) -> None:
+        """Neither Ctrl-C nor an environment that crashes takes the training with it."""
+        try:
+            self.evaluate()
+        except KeyboardInterrupt:
+            if hosts.several():
+                raise
+            self._loop.interrupted = True
+        except Exception:
+            if not hosts.several():
+                self._loop.save()
+            raise

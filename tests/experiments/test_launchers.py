@@ -1,0 +1,80 @@
+"""The continuous-control launchers and the benchmarks, at a size that only shows that they are wired rightly."""
+
+import dataclasses
+
+import h5py
+import pytest
+
+import offrl
+from offrl.experiments.benchmarks import arithmetic, benchmark, benchmark_paths, d4rl, d4rl_tasks
+from offrl.experiments.papers import distribution_shift, finetune, iql_bipedal
+
+TINY = {"seeds": 1, "steps": 20, "episodes": 1, "width": 8}
+
+
+def configured(launcher, **settings):
+    config = launcher.get_config()
+    config.update(TINY | settings)
+    return config
+
+
+def test_d4rl_flags_a_file_that_is_not_the_published_one(tmp_path, monkeypatch):
+    task = dataclasses.replace(d4rl_tasks.TASKS["hopper-medium"], env="Pendulum-v1")
+    monkeypatch.setitem(d4rl_tasks.TASKS, "hopper-medium", task)
+    config = configured(d4rl, tasks="hopper-medium", algos="iql", data_dir=str(tmp_path))
+    with pytest.raises(offrl.OffrlError, match=r"hopper_medium-v2\.hdf5"):
+        d4rl.run(config, tmp_path)
+
+    data = offrl.collect("random", "Pendulum-v1", episodes=2)
+    with h5py.File(tmp_path / task.source, "w") as file:
+        file.update({name: getattr(data, name) for name in ("observations", "actions", "rewards", "timeouts")})
+    (row,) = d4rl.run(config, tmp_path)
+    assert (row["preset"], row["published"]) == ("locomotion", 67.5)
+    assert row["normalised"] == pytest.approx(100 * (row["return"] + 20.272305) / (3234.3 + 20.272305))
+    assert row["flags"].startswith("other data: 400 steps, not v2's 1,000,000; other simulator")
+    assert (tmp_path / "d4rl.png").is_file()
+
+
+@pytest.mark.parametrize(("group", "published"), [("locomotion", 81.6), ("antmaze", 57.2)])
+def test_the_published_scores_have_their_published_mean(group, published):
+    scores = [d4rl_tasks.TASKS[name].published["iql"] for name in d4rl.task_names(group)]
+    assert sum(scores) / len(scores) == pytest.approx(published, abs=0.05)
+
+
+@pytest.mark.slow
+def test_distribution_shift(tmp_path):
+    settings = {"log_episodes": (2,), "constrained": "iql", "uncertain": "bc", "strengths": (0.0, 1.0)}
+    rows = distribution_shift.run(configured(distribution_shift, **settings), tmp_path)
+    assert [row["run"] for row in rows if row["study"] == "strength"] == ["rebrac 0", "rebrac 1"] * 2
+    assert (tmp_path / "distribution_shift.png").is_file()
+
+
+@pytest.mark.slow
+def test_finetune(tmp_path):
+    rows = finetune.run(configured(finetune, algos="awac"), tmp_path)
+    assert [row["phase"] for row in rows] == ["offline", "online"]
+    assert offrl.load_run(tmp_path / "runs" / "awac-online").step == 10
+
+
+@pytest.mark.slow
+def test_a_log_made_by_sac(tmp_path):
+    rows = iql_bipedal.run(configured(iql_bipedal, env="Pendulum-v1", algos="bc", online_steps=100), tmp_path)
+    assert [row["run"] for row in rows] == ["online sac", "bc"]
+    assert (tmp_path / "iql_bipedal.png").is_file()
+
+
+def test_the_count_of_operations_follows_a_delayed_actor():
+    config = benchmark.get_config()
+    config.rows = 2000
+    run = offrl.train("td3_bc", benchmark.random_log(config), 1, progress=False)
+    # Of 256 by 256 by 256: 9 for the critics' step, and on every second one 3 for the actor and 2 for its critic.
+    products = 2 * 256**3 * (9 + 5 / 2)
+    assert products < arithmetic.update_operations(run) < 1.15 * products
+
+
+@pytest.mark.slow
+def test_a_path_is_timed_through_both_interfaces():
+    config = benchmark_paths.get_config()
+    config.update(paths="csv", rows=(1000,))
+    (row,) = benchmark_paths.run(config, None)
+    assert min(row[name] for name in ("first", "again", "command", "peak_memory_mb")) > 0
