@@ -1,5 +1,6 @@
 """Parameters with their optimiser, learning rates, and target networks."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -40,8 +41,12 @@ class TrainState[P](struct.PyTreeNode):
             missing_code()
         count, moments = self.moments
         rate = learning_rate(count) if callable(learning_rate) else learning_rate
+        has_own_rate = isinstance(self.optimizer, optax.GradientTransformation)
+        if not has_own_rate:
+            with contextlib.suppress(KeyError):  # optax.inject_hyperparams keeps the rate in its state
+                moments = optax.tree.set(moments, learning_rate=jnp.float32(rate))
         updates, moments = _at_rate(self.optimizer, rate).update(gradients, moments, self.params)
-        if weight_decay is not None and not isinstance(self.optimizer, optax.GradientTransformation):
+        if weight_decay is not None and not has_own_rate:
             updates = optax.tree.add_scale(updates, -rate * weight_decay, self.params)
         return self.replace(params=optax.apply_updates(self.params, updates), moments=(count + 1, moments))
 
@@ -75,7 +80,7 @@ def _at_rate(optimizer: Optimizer, rate: Any) -> optax.GradientTransformation:
 
 
 def missing_code(*_: Any) -> None:
-    raise OffrlError("The run had an optimiser or a schedule, which files do not hold; give it again in config.")
+    raise OffrlError("A file cannot hold a custom optimiser or schedule; give it again in config.")
 
 
 def polyak[P](online: P, target: P, rate: Any) -> P:

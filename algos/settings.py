@@ -57,13 +57,18 @@ def settings_of(config: Any) -> dict[str, Any]:
     return {field.name: getattr(config, field.name) for field in dataclasses.fields(config)}
 
 
+def settings_with_code(config: Any) -> list[str]:
+    """Those that hold an optimiser or a schedule that was given in Python."""
+    return [
+        name
+        for name, value in settings_of(config).items()
+        if (not isinstance(value, str) if _is_optimizer(config, name) else isinstance(value, jax.tree_util.Partial))
+    ]
+
+
 def settings_to_store(config: Any) -> dict[str, Any]:
-    """An optimiser or a schedule is code, so a file only says that there was one."""
-
-    def is_code(name: str, value: Any) -> bool:
-        return not isinstance(value, str) if _is_optimizer(config, name) else isinstance(value, jax.tree_util.Partial)
-
-    return {name: optim.CUSTOM if is_code(name, value) else value for name, value in settings_of(config).items()}
+    """A file holds no code, so it only says that there was some."""
+    return settings_of(config) | dict.fromkeys(settings_with_code(config), optim.CUSTOM)
 
 
 def changed_settings(before: Any, after: Any) -> dict[str, Any]:

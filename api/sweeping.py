@@ -77,6 +77,8 @@ def sweep(
     root, grid = folders.checked(workdir).absolute(), {name: _listed(values) for name, values in (grid or {}).items()}
     if not (algos and datasets and all(grid.values())) or len(listed) not in (1, len(datasets)):
         raise OffrlError("A sweep needs algorithms, datasets, values for each setting, and one env or one per dataset.")
+    for name in (name for name, values in grid.items() if any(" at 0x" in repr(value) for value in values)):
+        raise OffrlError(f"A cell's folder is named by its settings, so give {name} as numbers or names, not as code.")
     page.checked(root / folders.REPORT)
     load = functools.lru_cache(1)(functools.partial(offrl.load, **(loading or {})))
     common: dict[str, Any] = {"steps": steps, "seeds": seeds, "seed": seed, "preset": preset}

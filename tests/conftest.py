@@ -1,18 +1,48 @@
+import functools
 import os
 import signal
+import tempfile
 from pathlib import Path
+from unittest import mock
 
 import jax
 import pytest
 from hypothesis import settings
 
+from offrl.runtime.devices import compiling
+from offrl.runtime.loop import rounds
+from tests.helpers import ROUND
+
+LEVEL = "xla_backend_optimization_level"
+
 # Two devices, so that populations are really sharded.
 jax.config.update("jax_num_cpu_devices", 2)
 jax.config.update("jax_platforms", "cpu")
-# The tests' programs are small, so compiling them takes longer than running them.
-os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=1"
-os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"
-jax.config.update("jax_enable_compilation_cache", False)
+
+# Most of the tests' time is compiling. The workers share what they compile, in a folder that lasts for one run.
+if "PYTEST_XDIST_WORKER" not in os.environ:
+    COMPILED = tempfile.TemporaryDirectory()
+    os.environ["OFFRL_TEST_COMPILED"] = COMPILED.name
+jax.config.update("jax_compilation_cache_dir", os.environ["OFFRL_TEST_COMPILED"])
+jax.config.update("jax_enable_compilation_cache", True)
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+jax.config.update("jax_traceback_in_locations_limit", 0)
+
+# Only the rounds of real learning checks repay optimising. XLA reads its flags once, so the second go to subprocesses.
+os.environ["XLA_FLAGS"] = f"--{LEVEL}=0"
+jax.devices()
+os.environ |= {"XLA_FLAGS": f"--{LEVEL}=1", "JAX_ENABLE_COMPILATION_CACHE": "false"}
+compiling.FOR_RARE_CALLS.clear()
+
+
+@functools.lru_cache(maxsize=64)
+def compile_round(algorithm, sampler, updates, *rest, original=rounds.compile_round.__wrapped__):
+    with mock.patch.dict(compiling.FOR_ROUNDS["cpu"], {LEVEL: int(updates > ROUND)}):
+        return original(algorithm, sampler, updates, *rest)
+
+
+rounds.compile_round = compile_round
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
 

@@ -7,6 +7,7 @@ from gymnasium import spaces
 
 import offrl
 
+ROUND = 8
 SMALL = {"hidden_sizes": (32, 32), "batch_size": 32}
 LABELS = ("now", "wait")
 
@@ -83,7 +84,7 @@ def failing(factory, after, error=KeyboardInterrupt):
 
 def train(algo, data, steps=16, config=None, **options):
     """A quiet, small run. Equal shapes share their compiled programs."""
-    options = {"progress": False, "round_updates": 8, "episodes": 1} | options
+    options = {"progress": False, "round_updates": ROUND, "episodes": 1} | options
     return offrl.train(algo, data, steps, config=SMALL | (config or {}), **options)
 
 

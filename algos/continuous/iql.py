@@ -109,6 +109,7 @@ def critic_loss(critics: nets.Network, value: nets.Network, batch: Batch, discou
 
 @jax.jit
 def update(state: State, batch: Batch, key: Array, config: Config) -> tuple[State, Metrics]:
+    """Steps 1 to 3 all read the networks as they were before it. `step_critic` adds any decay to an optimiser step."""
     q_values = state.target_critics(batch.observations, batch.actions).min(0)
     advantages = q_values - state.value.params(batch.observations)
 

@@ -58,8 +58,8 @@ class Loop:
         """Whether the round that began at `start` reached a multiple of `every`."""
         return self.population.step // every > start // every
 
-    def run(self, label: str, progress: bool) -> None:
-        """Until it is finished, or until the round in which the user presses Ctrl-C has ended."""
+    def run(self, label: str, progress: bool) -> bool:
+        """Until it is finished, or to the end of the round in which Ctrl-C is pressed. Returns whether it was."""
         population, in_flight = self.population, None
         bar = Progress(label, population.step, self.steps, progress)
         with contextlib.closing(bar), _deferred_interrupts() as interrupt:
@@ -79,12 +79,12 @@ class Loop:
                     if due or self.finished or self.interrupted:
                         self.save()
                 bar.move_to(population.step)
+        return interrupt.is_set()
 
     def run_to_end(self, label: str, progress: bool) -> None:
         """For a fit that is of no use unfinished. It resumes, and Ctrl-C is raised once the state is saved."""
         self.resume()
-        self.run(label, progress)
-        if self.interrupted:
+        if self.run(label, progress):
             raise KeyboardInterrupt
 
     def save(self) -> None:

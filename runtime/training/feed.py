@@ -1,6 +1,7 @@
 """Puts the log on the devices, with whatever the algorithm's `prepare` hook derives from it."""
 
 import shutil
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -30,14 +31,16 @@ class Feed:
     """The log as each round sees it: whole, or a shard at a time with the next one fetched in the background."""
 
     def __init__(self, job: Job, layout: Layout, cache: Path | None, progress: bool = False):
-        self._job, self._layout, self._progress = job, layout, progress
+        self._job, self._layout = job, layout
         self.unprepared: Any = None  # the shapes of what `prepare` is given
         self._fetcher = ThreadPoolExecutor(1)
         self._fetches: dict[int, Future[DeviceData]] = {}
         self._shards: Shards | None = None
         self._new_log: Table | None = None
         if job.shards == 1:
-            self._whole = self._on_devices(self._on_host(job.data), cache)
+            self._whole = self._on_devices(
+                self._on_host(job.data), lambda job, log: _prepared(job, log, cache, progress)
+            )
         else:
             self._stream()
         if job.new_data is not None:
@@ -48,7 +51,7 @@ class Feed:
 
     def table_of(self, data: Dataset) -> Table:
         """Another log on the devices, with the same derived columns."""
-        return self._on_devices(self._on_host(data), None, prepare=bool(self.at(0).log.extras)).log
+        return self._on_devices(self._on_host(data), _prepare if self.at(0).log.extras else None).log
 
     def _on_host(self, data: Dataset) -> Table:
         table, strength = Table.from_dataset(data, self._job.blueprint.codec), self._job.sampling.return_weight
@@ -76,16 +79,17 @@ class Feed:
 
     def prepares_as_cached(self) -> bool:
         """Whether the `prepare` hook, run again, gives what the workdir holds."""
-        if self._shards is not None or self._job.blueprint.algorithm.model_based:
+        if self._shards is not None:
             return True
-        again = self._on_devices(self._on_host(self._job.data), None)
-        return trees.close(*trees.on_one_device([(each.log.extras, each.prepared) for each in (again, self._whole)]))
+        again = self._on_devices(self._on_host(self._job.data), _prepare)
+        cached = self._whole.log.extras, {name: self._whole.prepared.get(name) for name in again.prepared}
+        return trees.close(*trees.on_one_device([(again.log.extras, again.prepared), cached]))
 
     def close(self) -> None:
         self._fetcher.shutdown(cancel_futures=True)
 
     def _fetch(self, shards: Shards, number: int) -> DeviceData:
-        shared = self._on_devices(shards.table(number), None)
+        shared = self._on_devices(shards.table(number), _prepare)
         if shared.prepared:
             raise self._cannot_stream()
         return shared
@@ -94,7 +98,7 @@ class Feed:
         name = self._job.blueprint.algorithm.name
         return OffrlError(f"{name} prepares from the whole log, so it cannot stream; raise memory_budget_mb.")
 
-    def _on_devices(self, log: Table, cache: Path | None, prepare: bool = True) -> DeviceData:
+    def _on_devices(self, log: Table, prepare: Callable[[Job, Table], Prepared] | None) -> DeviceData:
         extras = dict(log.extras)
         weights = extras.pop(WEIGHTS, None)
         # Indexed on one device: a program across devices could interleave with the round that is running.
@@ -103,7 +107,7 @@ class Feed:
         candidates, count = _index(local, self._job.sampling.unit)
         local = local.replace(candidates=candidates, candidate_count=count)
         self.unprepared = self.unprepared or trees.shapes_of(local)
-        columns, shared = _prepared(self._job, local, cache, self._progress) if prepare else ({}, {})
+        columns, shared = prepare(self._job, local) if prepare else ({}, {})
         weighted = None if weights is None else _resampled(np.asarray(candidates), int(count), weights)
         added = {"candidates": candidates, "candidate_count": count, "weighted": weighted, "extras": columns}
         return DeviceData(placed.replace(**self._layout.replicate(added)), self._layout.replicate(shared))
@@ -132,7 +136,8 @@ def _prepared(job: Job, log: Table, cache: Path | None, progress: bool) -> Prepa
             return Prepared(nested.get("columns", {}), nested.get("shared", {}))
     prepared = _prepare(job, log)
     if algorithm.model_based:
-        key, folder = key_for(0, PREPARE_STREAM), cache and cache / FITTING
+        # Every process fits the same model, and only the first keeps checkpoints of it.
+        key, folder = key_for(0, PREPARE_STREAM), cache / FITTING if cache and hosts.leads() else None
         prepared.shared["model"] = fitting.fit(log, key, job.blueprint.config, None, progress, folder)[0]._asdict()
     if cache is not None and (arrays := trees.to_arrays(prepared)) and hosts.leads():
         checkpoints.save(cache, checkpoints.Checkpoint(0, arrays, {}))

@@ -8,7 +8,7 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from offrl.algos.settings import changed_settings
+from offrl.algos.settings import changed_settings, settings_with_code
 from offrl.data import Dataset
 from offrl.data.arguments import settings_dict, whole_number
 from offrl.data.errors import OffrlError
@@ -99,7 +99,9 @@ def finetune(
     arrays = list(map(trees.to_arrays, parent.states))
     origin = {"states": trees.digest(trees.to_arrays(arrays)), "new_data": data and data.hash, "new_share": new_share}
     shapes = blueprint.state_shapes()
-    if getattr(blueprint.config, "optimizer", None) != getattr(parent.blueprint.config, "optimizer", None):
+    optimizers = [getattr(each.config, "optimizer", None) for each in (blueprint, parent.blueprint)]
+    # An optax schedule reads its optimiser's count, and has to begin again.
+    if optimizers[0] != optimizers[1] or settings_with_code(blueprint.config):
         fresh = trees.to_arrays(initial_states(blueprint.algorithm, blueprint.spec, [0], [blueprint.config])[0])
         arrays = [each | {name: array for name, array in fresh.items() if "/moments/" in name} for each in arrays]
     job = Job(

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from offrl.algos.settings import settings_with_code
 from offrl.data.errors import OffrlError, OffrlWarning
 from offrl.runtime.devices import hosts
 from offrl.runtime.policy import unused_settings
@@ -25,7 +26,7 @@ def opened(
     """`saved` describes the run that the folder held. Code can be compared only within a release."""
     if new := not (folder and _has_learned(folder)):
         unused_settings.check_encoder(job.blueprint)
-    solves = job.blueprint.algorithm.solve
+    solves, config = job.blueprint.algorithm.solve, job.blueprint.config
     learner = Solver(job, schedule, folder) if solves else Trainer(job, schedule, folder, progress)
     with contextlib.closing(learner):
         if new and isinstance(learner, Trainer):
@@ -34,7 +35,7 @@ def opened(
             learner.resume()
         else:
             if not new and saved.get("program") != learner.identity():
-                raise workdir.differs(folder, "the algorithm's code")
+                raise workdir.differs(folder, " or ".join(["the algorithm's code", *settings_with_code(config)]))
             learner.resume()
             if not learner.host_code_agrees():
                 hook = "solve" if solves else "prepare"

@@ -14,7 +14,9 @@ import offrl
 from offrl.algos import registry
 from offrl.algos.settings import settings_of
 from offrl.data.sampling import FRESH, LOG, sample
+from offrl.runtime.devices import trees
 from offrl.runtime.devices.layout import Layout
+from offrl.runtime.dynamics import fitting
 from offrl.runtime.loop import rounds
 from offrl.runtime.policy.programs import PARTS
 from offrl.runtime.training.feed import Feed
@@ -22,9 +24,9 @@ from offrl.runtime.training.job import make_job
 from offrl.runtime.training.learner import Schedule
 from offrl.runtime.training.train import plan
 from offrl.runtime.training.trainer import Trainer
-from tests.helpers import LABELS, SMALL, Patience, assert_same, failing, patience_log
+from tests.helpers import LABELS, ROUND, SMALL, Patience, assert_same, failing, patience_log
 
-ROUND = 8
+MODELS = {}
 SHAPE = ("Config", "State", "init", "update", "act")
 MAIN_SETTINGS = "batch_size|hidden_sizes|discount|critics|(actor_|critic_)?learning_rate|target_rate|target_period"
 # Compiling takes most of the time, so the quick suite has only some learners.
@@ -33,7 +35,7 @@ IN_EVERY_RUN = {"auto", "bc", "cql", "iql", "online_dqn", "pcl", "td3_bc"}
 QUICK = SMALL | {"target_rate": 0.05, "target_period": 20, "heads": 8, "quantiles": 8, "epsilon_steps": 400}
 QUICK |= {"width": 16, "context": 2}
 QUICK |= {"model_members": 3, "model_hidden_sizes": (32, 32), "model_steps": 600, "rollouts": 64, "horizon": 2}
-QUICK |= {"memory_size": 8}
+QUICK |= {"memory_size": 8, "kept_rounds": 1}  # a buffer of one size for runs of any length, so one program
 QUICK |= {"experience_per_update": 1, "round_steps": 8, "discriminator_sizes": (32, 32), "discriminator_updates": 2}
 
 
@@ -109,6 +111,17 @@ every_offline_learner = pytest.mark.parametrize(
 )
 
 
+@pytest.fixture(autouse=True)
+def fit_each_model_once(monkeypatch, fit=fitting.fit):
+    def cached(log, key, config, *rest):
+        settings = [value for name, value in settings_of(config).items() if name.startswith("model_")]
+        if (request := (trees.digest(trees.to_arrays((log.replace(candidates=None), key))), *settings)) not in MODELS:
+            MODELS[request] = fit(log, key, config, *rest)
+        return MODELS[request]
+
+    monkeypatch.setattr(fitting, "fit", cached)
+
+
 @every_algorithm
 def test_it_learns_to_wait(case):
     for policy in case.learned.policies:
@@ -144,8 +157,7 @@ def test_a_saved_policy_acts_the_same(case, tmp_path):
 def test_all_that_can_be_edited_is_in_the_traced_program(case):
     expert = (lambda observation: 1) if case.sampling.collection.expert_share else None
     options = {"steps": ROUND, "seeds": 1, "seed": 0, "preset": None, "env": case.env, "expert": expert}
-    settings = case.settings | ({"model_steps": 1} if "model_steps" in case.settings else {})
-    program = Trainer(plan(case.name, case.data, None, config=settings, **options), Schedule()).program
+    program = Trainer(plan(case.name, case.data, None, config=case.settings, **options), Schedule()).program
     assert not [part for part in PARTS if program.trace(part) is None]
 
 

@@ -24,6 +24,7 @@ DATA = patience_log()
     [
         ("sgd", 0.1, [10 - 0.1 * (2 + 0.5 * 10), 9.3 - 0.1 * (2 + 0.5 * 9.3)]),
         (optax.sgd, lambda step: 0.1 * step, [10, 9.3]),
+        (optax.inject_hyperparams(optax.sgd), 0.1, [9.3, 9.3 - 0.1 * (2 + 0.5 * 9.3)]),
         (optax.sgd(0.5), 0.1, [9, 8]),
         ("adam", lambda step: 0.1 * step, [10, 10 - 0.1 * (1 + 0.5 * 10)]),
     ],
@@ -66,6 +67,12 @@ def test_a_run_with_its_own_optimiser_and_schedule_resumes_opens_and_is_fine_tun
     tuned = offrl.finetune(tmp_path, DATA, 8, config={"optimizer": "adam", "learning_rate": 1e-9}, **options)
     assert tuned.states[0].actor.moments.count == 8
     assert_same(tuned.states[0].actor.params, halfway, 1e-6)
+    # The schedule begins again, where it would otherwise stay at 0.
+    again = offrl.finetune(whole, DATA, 8, **options).states[0].actor
+    assert again.moments[0] == 8
+    assert optax.tree.norm(optax.tree.sub(again.params, halfway)) > 0.01
+    with pytest.raises(offrl.OffrlError, match="numbers or names"):
+        offrl.sweep(["bc"], ["demo/pendulum"], tmp_path / "grid", {"optimizer": [optax.lion]})
 
 
 @pytest.mark.parametrize(

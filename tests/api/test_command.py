@@ -111,8 +111,8 @@ def test_a_killed_run_resumes_bit_for_bit_in_a_new_process(log, tmp_path):
     assert not (tmp_path / "killed/result.json").exists()
     assert "Resuming" in subprocess.run(command(tmp_path / "killed"), check=True, capture_output=True, text=True).stderr
 
-    whole = offrl.train("bc", offrl.load(log), 20_000, seeds=2, config={"hidden_sizes": (32, 32), "batch_size": 32})
-    resumed = offrl.load_run(tmp_path / "killed")
+    subprocess.run(command(tmp_path / "whole"), check=True, capture_output=True)
+    whole, resumed = offrl.load_run(tmp_path / "whole"), offrl.load_run(tmp_path / "killed")
     assert_same(resumed.states, whole.states)
     assert resumed.rows == whole.rows
     observations = np.arange(5.0)[:, None]

@@ -76,7 +76,7 @@ def test_frame_stacks_never_cross_a_reset_and_frames_stay_uint8():
 
 def test_cpu_devices_read_the_log_in_place():
     observations = Dataset.from_arrays(np.ones((1000, 8)), np.zeros(1000)).store.parts[""]
-    shards = Layout.of(members=2).share(observations).addressable_shards
+    shards = Layout.of(members=2).replicate(observations).addressable_shards
     assert [shard.data.unsafe_buffer_pointer() for shard in shards] == [observations.ctypes.data] * 2
 
 

@@ -119,7 +119,7 @@ def test_sarsa_backs_up_the_logged_next_action():
     assert sarsa.critic_loss(critics, state_of(), batch, sarsa.Config(discount=0.5))[0] == approx(td_error(4.5 - 1))
     state = sarsa.init(KEY, SPEC, config := sarsa.Config(**SMALL))
     errors = state.target_critics(batch.observations, batch.actions).min(0) - state.value.params(batch.observations)
-    assert sarsa.update(state, batch, KEY, config)[1]["value_loss"] == approx(jnp.square(errors).mean() / 2, 1e-5)
+    assert sarsa.update(state, batch, KEY, config)[1]["value_loss"] == approx(np.square(errors).mean() / 2, 1e-5)
 
 
 def test_awac_compares_logged_actions_with_its_own():

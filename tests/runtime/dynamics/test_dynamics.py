@@ -76,6 +76,9 @@ def test_an_interrupted_fit_resumes_exactly(tmp_path, monkeypatch, ctrl_c):
     assert_same(train("mopo", drift_log(), config=config, workdir=tmp_path).states, whole.states)
     assert starts[:3] == [0, 200, 0]  # the members go on from their first epoch, and then the classifier begins
     assert [path.name for path in (tmp_path / "prepared").iterdir()] == ["0"]
+    starts.clear()
+    with pytest.raises(KeyboardInterrupt):  # in its only round
+        offrl.fit_dynamics(drift_log(), TINY | {"model_steps": 200}, progress=False)
 
 
 def test_it_predicts_in_the_logs_units_and_learns_where_episodes_end():

@@ -42,7 +42,7 @@ def test_diagnostics_are_in_the_users_units_and_in_words():
     assert run.history["action_distance"].iloc[-1] == approx(1)
     assert run.diagnosis == [
         "Mean Q of the logged actions: 15, where the rewards allow at most 500.",
-        "The critics' deviation from each other there: 10.",
+        "The standard deviation between the critics there: 10.",
         "Distance from the logged actions: 1.00, where their range is 2.",
         "loss: 1 on held-out episodes, -0.5 in training.",
     ]
