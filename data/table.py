@@ -19,11 +19,12 @@ LOG_PROPENSITIES = "log_propensities"
 
 def _usable(unit: str, terminals: Any, has_successor: Any, continues: Any) -> Any:
     """A terminal step needs nothing after it. Any other needs what its unit bootstraps from."""
-    return terminals | {"transitions": has_successor, "sarsa": continues}.get(unit, True)
+    needed = {"transitions": has_successor, "sarsa": continues}
+    return terminals | needed[unit] if unit in needed else True
 
 
 def usable_steps(data: Dataset, unit: str) -> np.ndarray:
-    return _usable(unit, data.terminals, data.has_successor, data.store.continues)
+    return np.broadcast_to(_usable(unit, data.terminals, data.has_successor, data.store.continues), len(data))
 
 
 class Table(struct.PyTreeNode):

@@ -1,10 +1,13 @@
 """Score against processor time, compiling included: `auto` at several lengths, beside the peers' stored curves.
 
 Each run has a fresh process and no cache of compiled programs. The peers were timed on one core, so pin this to one.
+With `speedups` it instead tells, for each log, how many times sooner `auto` has the best peer's final score.
 """
 
+import statistics
 import time
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 from matplotlib import ticker
@@ -19,7 +22,7 @@ from offrl.experiments.benchmarks.processes import in_fresh_process
 
 def get_config() -> ConfigDict:
     logs = "hopper-medium-expert,walker2d-medium,halfcheetah-replay"
-    return ConfigDict({"logs": logs, "steps": "500,2000,8000", "repeats": 3, "episodes": 0})
+    return ConfigDict({"logs": logs, "steps": "500,2000,8000", "repeats": 3, "episodes": 0, "speedups": False})
 
 
 def timed(name: str, steps: int, seed: int, episodes: int) -> dict[str, float]:
@@ -28,8 +31,23 @@ def timed(name: str, steps: int, seed: int, episodes: int) -> dict[str, float]:
     return {"seconds": time.process_time() - start, "score": suite.score(name, policy, seed, episodes)}
 
 
+def speedup(name: str, lengths: list[int], episodes: int) -> dict[str, Any]:
+    """Compiling aside, for the first seed and the shortest run that gets there. It is 0 if none does."""
+    finals = suite.peers().query("log == @name").groupby("peer").last()
+    peer = finals.loc[finals["score"].idxmax()]
+    offrl.train("auto", suite.load(name), 100, progress=False)  # compiles
+    for steps in lengths:
+        if reached := (ours := timed(name, steps, 0, episodes))["score"] >= peer["score"]:
+            break
+    ratio = reached * (peer["seconds"] - peer["start_seconds"]) / ours["seconds"]
+    return {"log": name, "peer": peer.name, "peer_score": peer["score"], "updates": steps, **ours, "speedup": ratio}
+
+
 def run(config: ConfigDict, workdir: Path | None) -> launch.Rows:
-    names = suite.chosen_logs(config.logs)
+    names, lengths = suite.chosen_logs(config.logs), list(map(int, config.steps.split(",")))
+    if config.speedups:
+        rows = [speedup(name, lengths, config.episodes) for name in names]
+        return [*rows, {"median_speedup": statistics.median(row["speedup"] for row in rows)}]
     peers = suite.peers().query("log in @names").groupby("peer").filter(lambda runs: set(runs["log"]) == set(names))
     if peers.empty:
         raise OffrlError(
@@ -43,7 +61,7 @@ def run(config: ConfigDict, workdir: Path | None) -> launch.Rows:
             **in_fresh_process(timed, name, steps, seed, config.episodes),
         }
         for name in names
-        for steps in map(int, config.steps.split(","))
+        for steps in lengths
         for seed in range(config.repeats)
     ]
     runs = pd.concat([pd.DataFrame(ours), peers]).rename(columns={"peer": "method"})

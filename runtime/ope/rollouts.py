@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from offrl.algos.model_based.model import Model, Step
-from offrl.algos.model_based.rollouts import RANGE_MARGIN
+from offrl.algos.model_based.mopo import RANGE_MARGIN
 from offrl.data.codec import Codec
 from offrl.runtime.dynamics.dynamics import as_dynamics, fit_dynamics
 from offrl.runtime.ope.parts import Finding

@@ -113,6 +113,10 @@ def test_auto_is_timed_beside_the_peers_stored_curve(tmp_path):
     assert (ours["method"], ours["updates"]) == ("offrl auto", 100)
     assert (peer["method"], peer["updates"], peer["score"]) == ("d3rlpy CQL", 50_000, 100)
     assert (tmp_path / "time_to_policy.png").exists()
+    config.update(speedups=True, steps="500,2000")
+    row, summary = time_to_policy.run(config, None)
+    assert (row["updates"], row["score"]) == (500, 100)
+    assert summary["median_speedup"] == pytest.approx((174.8 - 4.3) / row["seconds"])
 
 
 @pytest.mark.slow
