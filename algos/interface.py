@@ -88,6 +88,7 @@ class Algorithm:
     reward: Callable[..., Array] | None = None
     cautions: Callable[[Spec, Any], list[str]] = _no_cautions
     choose_settings: Callable[[Any], Choice] | None = None
+    online_settings: Callable[[Any, float], Mapping[str, Any]] | None = None
     builtin: bool = False
     module: Any = dataclasses.field(default=None, compare=False)
     overrides: Mapping[str, Any] = dataclasses.field(default_factory=dict, compare=False)

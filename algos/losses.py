@@ -133,3 +133,8 @@ def project_onto(support: Array, atoms: Array, probabilities: Array) -> Array:
     chex.assert_equal_shape([atoms, probabilities])
     distances = jnp.abs(atoms.clip(support[0], support[-1])[..., None, :] - support[:, None])
     return ((1 - distances / (support[1] - support[0])).clip(0) * probabilities[..., None, :]).sum(-1)
+
+
+def logged_mean(values: Array, fresh: Array | None) -> Array:
+    """The mean over the steps that are not `fresh`. A greedy policy that cloned its own would keep its mistakes."""
+    return values.mean() if fresh is None else jnp.where(fresh, 0, values).sum() / jnp.maximum((~fresh).sum(), 1)

@@ -45,6 +45,7 @@ class Batch(NamedTuple):
     valid: Array | None = None  # False on the padding of a window
     extras: Mapping[str, Array] | None = None  # the log's further columns, and those made by the `prepare` hook
     relabelled: Any = None  # for each of the sampling's `goals`, by name: a `Relabelled`
+    fresh: Array | None = None  # in a run that acts as it learns: True on its own steps
 
     def at(self, time: int | slice | Array) -> Any:
         """Of windows: one time, a span of times, or one time for each row."""

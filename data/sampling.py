@@ -113,6 +113,8 @@ def sample(tables: Mapping[str, Table], sampling: Sampling, batch_size: int, key
             batches.append(table.read(rows))
         else:
             batches.append(table.read_windows(rows, sampling.unit, sampling.before, sampling.length))
+        if sampling.uses(FRESH):
+            batches[-1] = batches[-1]._replace(fresh=jnp.full(batches[-1].rewards.shape, name == FRESH))
     batch = batches[0] if len(batches) == 1 else _concatenate(batches)
     return _shifted(batch, sampling.random_shift, jax.random.fold_in(key, 2**16)) if sampling.random_shift else batch
 

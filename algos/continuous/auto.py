@@ -24,6 +24,8 @@ from offrl.algos.optim import LearningRate
 from offrl.data import Batch, Dataset
 from offrl.data.sampling import Sampling
 
+ONLINE_SHIFT = 0.9  # the `relative_shift` of a run whose own steps far outnumber its log's
+
 
 @struct.dataclass
 class Config(td3.Config):
@@ -53,6 +55,13 @@ def choose_settings(data: Dataset) -> Choice:
     choice.settings["shift"] = round(Config.shift * min(len(data) / 100_000, 1) ** 0.5, 3)
     choice.settings["relative_shift"] = round(0.9 / auto.horizon(data) ** 0.25, 2)
     return choice
+
+
+def online_settings(config: Config, share: float) -> dict[str, float]:
+    """The less of the experience is the log's, the less reason there is to keep to it, or to fear memorising it."""
+    relative_shift = config.relative_shift + share**2 * max(ONLINE_SHIFT - config.relative_shift, 0)
+    weight_decay = config.critic_weight_decay * (1 - share) ** 0.5
+    return {"relative_shift": round(relative_shift, 2), "critic_weight_decay": round(weight_decay, 3)}
 
 
 def sampling(config: Config) -> Sampling:

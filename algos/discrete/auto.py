@@ -19,6 +19,7 @@ from offrl import nets
 from offrl.algos import acting, auto
 from offrl.algos.config import traced
 from offrl.algos.continuous import actor_critic
+from offrl.algos.discrete import bcq
 from offrl.algos.interface import Choice, Inputs, Metrics
 from offrl.algos.optim import LearningRate
 from offrl.data import Dataset
@@ -80,7 +81,7 @@ def scores(params: Params, observations: Observations, masks: Array | None, conf
 
 
 def behaviour_loss(behaviour: nets.Network, batch: Batch) -> tuple[Array, Metrics]:
-    loss = -behaviour(batch.observations, batch.action_masks).log_prob(batch.actions).mean()
+    loss = bcq.behaviour_loss(behaviour, batch)
     return loss, {"behaviour_loss": loss}
 
 

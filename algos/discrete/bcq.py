@@ -17,11 +17,10 @@ from flax import struct
 from jax import Array
 
 from offrl import nets
-from offrl.algos import acting
+from offrl.algos import acting, losses
 from offrl.algos.config import traced
 from offrl.algos.discrete import dqn, q_learning
 from offrl.algos.discrete.q_learning import QConfig, QFunction
-from offrl.algos.imitation import bc
 from offrl.algos.interface import Choice, Inputs, Metrics
 from offrl.algos.optim import LearningRate, TrainState
 from offrl.data import Dataset
@@ -63,6 +62,11 @@ def likely(behaviour: nets.Network, observations: Observations, masks: Array | N
     return kept if masks is None else kept & masks
 
 
+def behaviour_loss(behaviour: nets.Network, batch: Batch, key: Array | None = None) -> Array:
+    log_probs = behaviour(batch.observations, batch.action_masks, key=key).log_prob(batch.actions)
+    return -losses.logged_mean(log_probs, batch.fresh)
+
+
 def critic_loss(
     critic: QFunction, target: QFunction, behaviour: nets.Network, batch: Batch, config: Config
 ) -> tuple[Array, Array]:
@@ -78,7 +82,7 @@ def critic_loss(
 
 @jax.jit
 def update(state: State, batch: Batch, key: Array, config: Config) -> tuple[State, Metrics]:
-    cloning_loss, gradients = jax.value_and_grad(bc.actor_loss)(
+    cloning_loss, gradients = jax.value_and_grad(behaviour_loss)(
         state.behaviour.params, q_learning.fold(batch, config)[0], key
     )
     behaviour = state.behaviour.step(gradients, q_learning.learning_rate(state.step, config), config.adam_epsilon)

@@ -6,7 +6,7 @@ Q-learning whose values are pushed down on all allowed actions and up on the log
 
 By default L_TD is `dqn`'s. With several `quantiles`, as in the paper and the atari preset, it is `qr_dqn`'s and Q is
 their mean. That loss is a sum over quantiles, so the same w then weighs less. Unless it is given, w is lowered on
-a log whose episodes are short or whose states recur.
+a log whose episodes are short or whose states recur. Online, the penalty is on the log's steps alone.
 """
 
 import jax
@@ -56,7 +56,7 @@ def critic_loss(critic: QFunction, target: QFunction, batch: Batch, config: Conf
     else:
         td_loss = losses.regression_loss(logged - targets, config.huber)
     gaps = losses.conservative_gap(nets.mask_logits(values.mean(-1), batch.action_masks), logged.mean(-1))
-    return td_loss.mean() + config.penalty_weight * gaps.mean(), logged
+    return td_loss.mean() + config.penalty_weight * losses.logged_mean(gaps, batch.fresh), logged
 
 
 @jax.jit

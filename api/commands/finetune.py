@@ -21,6 +21,7 @@ def define(options: flags.FlagValues) -> None:
     flags.DEFINE_string("old_dataset", None, "The log to mix in; by default the run's own.", **own)
     flags.DEFINE_float("new_share", 0.5, "The share of new steps in each batch. At 1 no old log is needed.", **own)
     flags.DEFINE_integer("warmup", None, "The updates in which only the values learn: 2,000 by default.", **own)
+    flags.DEFINE_bool("fallback", True, "Online, a seed whose return fell keeps its first policy.", **own)
     flags.DEFINE_string("dynamics", None, "A saved model's folder, for a model-based run.", **own)
     flags.DEFINE_string("algo", None, "The .py file of the run's algorithm, if it is your own.", **own)
 
@@ -38,7 +39,7 @@ def run(options: flags.FlagValues, rest: list[str]) -> dict[str, Any]:
         data,
         old_data=old_data,
         config=config,
-        **runs.arguments(options, "new_share", "warmup", "dynamics"),
+        **runs.arguments(options, "new_share", "warmup", "fallback", "dynamics"),
         **runs.measures(options),
     )
     return runs.outcome(tuned, options.workdir)

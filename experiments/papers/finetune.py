@@ -11,13 +11,17 @@ from matplotlib.axes import Axes
 from ml_collections import ConfigDict
 
 import offrl
+from offrl.algos import registry
+from offrl.algos.config import GoalConfig
 from offrl.algos.continuous import rlpd
 from offrl.experiments import figures
+from offrl.experiments.benchmarks.benchmark import learners_from_logs
 from offrl.experiments.launch import Rows, chosen, launch, save, scored, sizes, train
 from offrl.runtime.training.sources import WARMUP_STEPS
 
 # A return counts as sac's once it has come this share of the way there from a random policy's.
 REACHED = 0.95
+NEED_WHOLE_EPISODES = ("dt", "off_policy_pg")
 
 
 def get_config() -> ConfigDict:
@@ -30,36 +34,53 @@ def get_config() -> ConfigDict:
             "episodes": 20,
             # The study `fall`.
             "log_episodes": 2,  # 0 takes all
-            "algos": "iql",
+            "algos": "iql",  # names, or the groups model_free and model_based
             "steps": 10_000,
             "online_shares": (0.3, 0.6),  # the lengths of the fine-tunings, as shares of `steps`
             "online_share": 0.0,  # if not 0, one length in place of those
             "new_share": 0.5,
             "warmup": -1,  # -1 keeps the default
             "width": 64,  # of two hidden layers; 0 keeps each method's own
+            "batch_size": 0,  # likewise
             # The study `sac`, in which every method has its defaults.
             "sac_steps": 5000,  # in the environment
         }
     )
 
 
+def online_learners(kind: str) -> dict[str, list[str]]:
+    """The methods that can be fine-tuned in an environment without goals, in two groups."""
+    found = [registry.resolve(name, kind) for name in learners_from_logs(kind) if name not in NEED_WHOLE_EPISODES]
+    found = [each for each in found if not issubclass(each.Config, GoalConfig)]
+    return {
+        "model_free": [each.name for each in found if not each.model_based],
+        "model_based": [each.name for each in found if each.model_based],
+    }
+
+
 def fall(config: ConfigDict, workdir: Path | None, axes: Axes | None = None) -> Rows:
-    """A row for each method offline, and one for each length of fine-tuning, with its lowest evaluation."""
+    """A row for each method offline, and one for each length of fine-tuning, which has what the run returns.
+
+    Before any fallback, `last` is the last checkpoint's return, and `lowest` is the lowest of the ten evaluations.
+    """
     data = offrl.load(config.dataset)
     data = data.take(np.arange(min(config.log_episodes or data.episodes, data.episodes)))
     shares = [config.online_share] if config.online_share else config.online_shares
     lengths = sorted({max(1, round(share * config.steps)) for share in shares})
     rows, scoring = [], {"env": config.env, "episodes": config.episodes}
     tuning = {"new_share": config.new_share, "warmup": None if config.warmup < 0 else config.warmup}
-    for algo in config.algos.split(","):
-        options = {"seeds": config.seeds, "config": sizes(config), "eval_every": config.steps}
+    settings = sizes(config) | ({"batch_size": config.batch_size} if config.batch_size else {})
+    options = {"seeds": config.seeds, "config": settings, "eval_every": config.steps}
+    for algo in chosen("algorithm", config.algos, registry.names(), online_learners(data.action_space.kind)):
         offline = train(f"{algo}-offline", workdir, algo, data, config.steps, **options, **scoring)
-        rows.append({"algo": algo, "online_steps": 0, **scored(offline), "lowest": None})
+        rows.append({"algo": algo, "online_steps": 0, **scored(offline), "last": None, "lowest": None, "fallbacks": 0})
         for steps in lengths:
             name = f"{algo}-online-{steps}"
             online = train(name, workdir, offline, steps=steps, using=offrl.finetune, **tuning, **scoring)
             curve = _curve(online, start=offline)
-            rows.append({"algo": algo, "online_steps": steps, **scored(online), "lowest": min(curve.values())})
+            learned = {"last": curve[max(curve)], "lowest": min(curve[step] for step in curve if step)}
+            fallbacks = online.result.get("chosen_steps", []).count(0)
+            rows.append({"algo": algo, "online_steps": steps, **scored(online), **learned, "fallbacks": fallbacks})
         if axes is not None:
             axes.plot(list(curve), list(curve.values()), label=algo)
     return rows
@@ -78,7 +99,7 @@ def against_sac(config: ConfigDict, workdir: Path | None, axes: Axes | None = No
     sac = train("sac", workdir, "sac", None, config.sac_steps - WARMUP_STEPS, **options)
     scratch = train("rlpd", workdir, "rlpd", data, (half - own.random_steps) * own.updates_per_step, **options)
     offline = train("auto", workdir, "auto", data, eval_every=10**9, **options)
-    tuned = train("auto-online", workdir, offline, steps=half, using=offrl.finetune, **scoring)
+    tuned = train("auto-online", workdir, offline, steps=half, using=offrl.finetune, fallback=False, **scoring)
     curves = {
         "sac": (sac, _curve(sac, WARMUP_STEPS)),
         "rlpd": (scratch, _curve(scratch, own.random_steps, own.updates_per_step)),

@@ -90,6 +90,11 @@ class Population:
         steps = np.where(members, self.step, self.stopped_at()).astype(np.int32)
         self.carry = self.carry._replace(stopped_at=self.layout.place(list(steps), idle=np.int32(0)))
 
+    def replace_states(self, states: Mapping[int, Any]) -> None:
+        """Those of the members with these indices."""
+        carries = enumerate(self.layout.fetch(self.carry))
+        self._place([carry._replace(states=states.get(index, carry.states)) for index, carry in carries])
+
     def latest_states(self) -> list[Any]:
         return self.layout.fetch(self.carry.states)
 

@@ -26,21 +26,26 @@ class Warmup:
     wait: int  # updates
 
     @staticmethod
-    def suits(algorithm: Algorithm, state: Any) -> bool:
-        """Whether it has an actor. A policy that is greedy on its values loses return if it is held or slowed."""
+    def has_actor(algorithm: Algorithm, state: Any) -> bool:
+        """If not, the policy is greedy on its values, and would lose return if it were held or slowed."""
         trained = [node.params for node in jax.tree.leaves(state, _is_trained) if _is_trained(node)]
         acting = _ids(algorithm.acting_params(state)) & _ids(trained)
         return not algorithm.q_values and bool(acting - _ids(algorithm.value_params(state)))
 
     def config_at(self, step: Array, config: Any) -> Any:
-        """With target networks that follow quickly, for as long as the actor is slowed."""
-        if not isinstance(getattr(config, "target_rate", None), Array):
-            return config
-        extra = (1 - self._size(step - self.wait)) * jnp.maximum(TARGET_RATE - config.target_rate, 0)
-        return dataclasses.replace(config, target_rate=config.target_rate + extra)
+        """With target networks that follow quickly, for as long as an actor would be slowed."""
+        size = self._size(step - self.wait)
+        if isinstance(rate := getattr(config, "target_rate", None), Array):
+            config = dataclasses.replace(config, target_rate=rate + (1 - size) * jnp.maximum(TARGET_RATE - rate, 0))
+        if isinstance(period := getattr(config, "target_period", None), Array):
+            shortest = jnp.minimum(period, round(1 / TARGET_RATE))
+            config = dataclasses.replace(config, target_period=jnp.where(size < 1, shortest, period))
+        return config
 
     def shortened(self, algorithm: Algorithm, step: Array, before: Any, after: Any) -> Any:
         """`after`, with each `TrainState` but the values moved only part of the way. Optimisers see every gradient."""
+        if not self.has_actor(algorithm, before):
+            return after
         values = _ids(algorithm.value_params(before))
         size = self._size(step - self.wait if values else step)
 

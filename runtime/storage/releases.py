@@ -67,10 +67,5 @@ def former_defaults(saved: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in saved["config"].items() if value in former.get(name, ())}
 
 
-def finetunes_without_warmup(saved: Mapping[str, Any]) -> bool:
-    """Whether this is a fine-tuning from before the warm-up. The same call resumes it without one."""
-    return bool(saved.get("finetunes")) and "warmup" not in saved["finetunes"]
-
-
 def note(change: Mapping[str, Any]) -> str:
     return f"The release changed at step {change['step']:,}, from {change['from']} to {change['to']}."

@@ -34,6 +34,7 @@ from offrl.runtime.training.train import execute
 
 PRESET = "finetune"
 WARMUP = 2000
+EPSILON = 0.05  # a policy that is greedy on its values would never try another action
 
 
 def finetune(
@@ -45,6 +46,7 @@ def finetune(
     old_data: Dataset | None = None,
     new_share: float = 0.5,
     warmup: int | None = None,
+    fallback: bool = True,
     config: Mapping[str, Any] | None = None,
     dynamics: Any = None,
     algo: Any = None,
@@ -62,8 +64,8 @@ def finetune(
         old_data: the log to mix in. By default the run's own, if it is in memory or still where it was loaded from.
         new_share: of each batch. At 1 no old log is needed.
         warmup: updates in which the actor waits for the value functions to learn the new steps. Its own steps then
-            grow to their full size over twice as many. By default 2,000; 0 with an optax schedule, and
-            for a method that acts on its values alone.
+            grow to their full size over twice as many. By default 2,000, or 0 with an optax schedule.
+        fallback: online, a member that ends with a lower return than it began with gets its first state back.
         config: settings to change, of those that leave the networks and the scaling as they are.
         dynamics: for a model-based run: the model that it was given, or one that was fitted since.
         algo: the module or file of a user's algorithm, to open a workdir with.
@@ -83,7 +85,8 @@ def finetune(
     if isinstance(new_share, bool) or not isinstance(new_share, numbers.Real) or not 0 < float(new_share) <= 1:
         raise OffrlError(f"new_share must lie in (0, 1], not {new_share!r}.")
 
-    blueprint = blueprint.with_changes(_settings(parent, config, steps))
+    saved = _saved(options.get("workdir"))
+    blueprint = blueprint.with_changes(_settings(parent, config, steps, data is None, saved))
     if dynamics is not None:
         dynamics = as_dynamics(dynamics)
         blueprint = blueprint.with_changes(dynamics.settings_for(blueprint.algorithm))
@@ -112,8 +115,9 @@ def finetune(
     arrays = list(map(trees.to_arrays, parent.states))
     origin = {"states": trees.digest(trees.to_arrays(arrays)), "new_data": data and data.hash, "new_share": new_share}
     shapes = blueprint.state_shapes()
-    origin |= (recorded := _warmup(warmup, blueprint, parent.states[0], options.get("workdir")))
-    if steps <= (wait := recorded.get("warmup", 0)):
+    origin |= (recorded := _warmup(warmup, blueprint, saved)) | ({} if fallback else {"fallback": False})
+    has_actor = Warmup.has_actor(blueprint.algorithm, parent.states[0])
+    if steps <= (wait := recorded.get("warmup", 0)) and has_actor:
         notes.append(
             f"The run ends within its warm-up of {wait:,} updates, so the policy changes little or not at all; "
             "give more steps, or a lower warmup."
@@ -127,7 +131,7 @@ def finetune(
         blueprint.also_trained_on(logs),
         base,
         logged=old_data is not None,
-        sampling=_mixed(name, own, data is None, new_share),
+        sampling=_mixed(name, own, data is None, new_share, greedy=blueprint.spec.discrete and not has_actor),
         members=[Member(member.seed, member.settings) for member in parent.members],
         steps=steps,
         env=env,
@@ -136,6 +140,7 @@ def finetune(
         shards=count_shards(base, memory_budget_mb),
         start=Start([trees.from_arrays(shapes, each) for each in arrays], origin),
         warmup=Warmup(wait) if wait else None,
+        fallback=bool(fallback) and data is None,
         new_data=data,
         dynamics=dynamics,
         replaced={
@@ -147,25 +152,35 @@ def finetune(
     return execute(job, started, **options)
 
 
-def _warmup(given: int | None, blueprint: Blueprint, state: Any, folder: Any) -> dict[str, int]:
-    """As the run's record has it, which is not at all if the workdir holds a fine-tuning from before it."""
-    suits = Warmup.suits(blueprint.algorithm, state)
-    if given is not None and (given := whole_number("warmup", given, 0)) and not suits:
-        raise OffrlError(f"{blueprint.algorithm.name} has no actor to hold back; drop warmup.")
+def _saved(folder: Any) -> Mapping[str, Any] | None:
+    """The description of a fine-tuning that another release began in the workdir. The same call resumes it."""
     saved = workdir.stored(path) if folder is not None and (path := workdir.checked(folder)).exists() else None
-    if not given and saved and releases.finetunes_without_warmup(saved):
+    return saved if saved and saved.get("finetunes") and releases.changed_since(saved) else None
+
+
+def _warmup(given: int | None, blueprint: Blueprint, saved: Mapping[str, Any] | None) -> dict[str, int]:
+    """As the run's record has it, which is not at all if it was begun before there was a warm-up."""
+    given = None if given is None else whole_number("warmup", given, 0)
+    if saved and not given and "warmup" not in saved["finetunes"]:
         return {}
     # A schedule says how large each step is, and the wait would swallow its beginning.
     scheduled = set(settings_with_code(blueprint.config)) - {"optimizer"}
-    return {"warmup": (WARMUP if suits and not scheduled else 0) if given is None else given}
+    default = saved["finetunes"].get("warmup") if saved else 0 if scheduled else WARMUP
+    return {"warmup": default if given is None else given}
 
 
-def _settings(parent: Run, given: Any, steps: int) -> dict[str, Any]:
-    given = settings_dict(given)
+def _settings(parent: Run, given: Any, steps: int, online: bool, saved: Mapping[str, Any] | None) -> dict[str, Any]:
+    given, algorithm = settings_dict(given), parent.blueprint.algorithm
     if swept := given.keys() & parent.members[0].settings.keys():
         raise OffrlError(f"The run swept {', '.join(swept)}, and each member keeps its value; drop it from config.")
     schedule = {"total_steps": steps} if hasattr(parent.blueprint.config, "total_steps") else {}
-    return {**schedule, **parent.blueprint.algorithm.presets.get(PRESET, {}), **given}
+    preset = dict(algorithm.presets.get(PRESET, {}))
+    if online and algorithm.online_settings:
+        logged = (parent.result.get("data") or {}).get("steps", 0)
+        preset |= algorithm.online_settings(parent.blueprint.config, steps / (steps + logged))
+    if saved:
+        preset |= {name: saved["config"][name] for name in preset.keys() & saved["config"].keys()}
+    return {**schedule, **preset, **given}
 
 
 def _old_log(parent: Run) -> Dataset:
@@ -182,7 +197,7 @@ def _old_log(parent: Run) -> Dataset:
     raise OffrlError(f"{problem}; give one as old_data (--old_dataset), or set new_share to 1.")
 
 
-def _mixed(name: str, sampling: Sampling, online: bool, new_share: float) -> Sampling:
+def _mixed(name: str, sampling: Sampling, online: bool, new_share: float, greedy: bool) -> Sampling:
     """The new steps take their share of what was real experience. Other sources, such as a model's, keep theirs."""
     if sampling.uses(LOG) and sampling.uses(FRESH) and not sampling.online:
         raise OffrlError(f"{name} already mixes a log with its own experience; train it for more steps instead.")
@@ -196,7 +211,8 @@ def _mixed(name: str, sampling: Sampling, online: bool, new_share: float) -> Sam
     )
     kept = (source for source in sampling.sources if source not in others)
     sources = [part for source in kept for part in (mixed if source is real else (source,))]
-    collection = Collection(steps=sampling.round_updates, epsilon=(sampling.collection.epsilon[1],) * 2)
+    epsilon = sampling.collection.epsilon[1] or EPSILON * greedy
+    collection = Collection(steps=sampling.round_updates, epsilon=(epsilon, epsilon))
     return dataclasses.replace(
         sampling, sources=tuple(s for s in sources if s.name != LOG or new_share < 1), collection=collection, patience=0
     )

@@ -37,11 +37,14 @@ class History:
             if step != RUNNING and member.stopped_at is None:
                 cause = (fault and fault(index, step)) or "a loss or a parameter was no longer finite"
                 self.members[index] = dataclasses.replace(member, stopped_at=int(step))
-                self._alarm(
-                    f"stopped {index}",
-                    f"{self._name(index)} stopped: {cause}. It keeps its state from step {step:,}; try a lower "
-                    "learning rate, or look inside with eager=True.",
-                )
+                cure = "try a lower learning rate, or look inside with eager=True"
+                self.note_member("stopped", index, f"stopped: {cause}. It keeps its state from step {step:,}; {cure}.")
+
+    def note_member(self, topic: str, index: int, predicate: str) -> None:
+        """Warns once for each topic and member."""
+        if (key := f"{topic} {index}") not in self.alarms:
+            self.alarms[key] = f"{self._name(index)} {predicate}"
+            warnings.warn(self.alarms[key], OffrlWarning, stacklevel=2)
 
     def add(self, step: int, metrics: Mapping[str, np.ndarray]) -> None:
         """One row for each member. A stopped member has no metrics."""
@@ -128,16 +131,11 @@ class History:
         # The margins are for the noise of a healthy critic and of an untrained one, and below, for its pessimism.
         if q_mean > ceiling + 0.1 * (ceiling - floor) + 1:
             verdict = f"is overestimating: {seen} at most {self._decoded(index, ceiling):.4g}"
-            self._alarm(f"ceiling {index}", f"{self._name(index)} {verdict}. Keep the policy closer to the log.")
+            self.note_member("ceiling", index, f"{verdict}. Keep the policy closer to the log.")
         elif q_mean < floor - (ceiling - floor) - 1:
             verdict = f"is diverging downwards: {seen} no less than {self._decoded(index, floor):.4g}"
-            self._alarm(f"floor {index}", f"{self._name(index)} {verdict}. Weaken its pessimism.")
+            self.note_member("floor", index, f"{verdict}. Weaken its pessimism.")
 
     def _name(self, index: int) -> str:
         described: dict[str, Any] = {"seed": self.members[index].seed, **self.members[index].settings}
         return f"Member {index} ({', '.join(f'{name} {value}' for name, value in described.items())})"
-
-    def _alarm(self, key: str, message: str) -> None:
-        if key not in self.alarms:
-            self.alarms[key] = message
-            warnings.warn(message, OffrlWarning, stacklevel=2)

@@ -65,6 +65,7 @@ class Job:
     mdp: TabularMDP | None = None  # the environment's exact dynamics, for a solver that plans
     split_batch: bool = False
     warmup: Warmup | None = None
+    fallback: bool = False  # a member that ends with a lower return than it began with gets its start back
     replaced: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # by the settings that the user changed
     warning: str = ""  # that the log does not suit the algorithm
 

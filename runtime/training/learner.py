@@ -16,7 +16,6 @@ from offrl.nets import precision
 from offrl.runtime.devices import hosts
 from offrl.runtime.interact.rollouts import evaluate
 from offrl.runtime.loop.progress import Stopwatch
-from offrl.runtime.loop.stopping import KEPT_STEP
 from offrl.runtime.policy.actor import Actor, actor_factory
 from offrl.runtime.policy.policy import Policy
 from offrl.runtime.storage import releases, workdir
@@ -87,6 +86,10 @@ class Learner(abc.ABC):
         """A reader of each member's fresh experience so far. It does not keep the learner alive."""
         return list
 
+    def chosen(self) -> dict[str, Any]:
+        """Which checkpoints the run returns, as its result says it."""
+        return {"checkpoint": "last"}
+
     def close(self) -> None:
         return None
 
@@ -95,7 +98,8 @@ class Learner(abc.ABC):
 
     def evaluate(self) -> None:
         with self.stopwatch.timing("evaluation"):
-            scores, own = self._play(), self.own_scores()
+            self.episode_returns, scores = self.play(self.actors())
+            own = self.own_scores()
         for name in scores.keys() & own.keys():
             raise OffrlError(f"The environment already gives a score {name!r}; give yours another name.")
         self.scores = scores | own
@@ -108,25 +112,25 @@ class Learner(abc.ABC):
             raise OffrlError(f"The history already has a column {name!r}; give your score another name.")
         return scores
 
-    def _play(self) -> dict[str, list[float]]:
+    def play(self, actors: list[Actor]) -> tuple[list[np.ndarray] | None, dict[str, list[float]]]:
+        """Each member's returns, on episodes that depend on its seed alone, and their means by name."""
         if (env := self.job.env) is None:
-            return {}
-        actors, episodes = self.actors(), self.schedule.episodes
+            return None, {}
+        episodes = self.schedule.episodes
         # After the returns: the success rate, and whether the environment reported any.
         found = np.zeros((len(actors), episodes + 2))
         for index in range(jax.process_index(), len(actors), jax.process_count()):
             played = evaluate(Policy(actors[index]), env, episodes, self.job.members[index].seed)
             found[index] = [*played, played.success_rate or 0, played.success_rate is not None]
         *returns, successes, reported = hosts.from_each(found).sum(0).T
-        self.episode_returns = list(np.stack(returns, 1))
-        scores = {RETURN: [float(each.mean()) for each in self.episode_returns]}
-        return scores | ({SUCCESS_RATE: successes.tolist()} if reported.any() else {})
+        by_member = list(np.stack(returns, 1))
+        scores = {RETURN: [float(each.mean()) for each in by_member]}
+        return by_member, scores | ({SUCCESS_RATE: successes.tolist()} if reported.any() else {})
 
     def result(self, references: tuple[float, float] | None, notes: list[str], setup_seconds: float) -> dict[str, Any]:
         """The content of result.json: the scores, and all that it takes to reproduce them."""
         job, description, members = self.job, self.job.description(), self.history.members
         returns = self.episode_returns and [float(episodes.mean()) for episodes in self.episode_returns]
-        last = self.history.rows[-len(members) :]
         seconds: Mapping[str, float] = self.stopwatch.seconds
         steady = seconds["later_rounds"]
         return {
@@ -134,8 +138,7 @@ class Learner(abc.ABC):
             **{key: description[key] for key in DESCRIBED + ORIGINS},
             "step": self.step,
             "interrupted": self.interrupted,
-            "checkpoint": "lowest held-out loss" if job.sampling.patience else "last",
-            **({"chosen_steps": [int(row[KEPT_STEP] or 0) for row in last]} if job.sampling.patience else {}),
+            **self.chosen(),
             "members": [dataclasses.asdict(member) for member in members],
             "returns": returns,
             "episode_returns": self.episode_returns and [episodes.tolist() for episodes in self.episode_returns],

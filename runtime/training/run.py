@@ -17,6 +17,7 @@ from offrl.runtime.policy.policy import Policy
 from offrl.runtime.policy.rewards import Reward, rewards_of
 from offrl.runtime.storage import workdir
 from offrl.runtime.storage.writers import LABELS, Row
+from offrl.runtime.training import fallback
 from offrl.runtime.training.history import RETURN, recorded_rows
 from offrl.runtime.training.kept import Kept
 from offrl.runtime.training.learner import Learner
@@ -114,7 +115,9 @@ class Run:
             raise OffrlError(f"The run kept no policy of step {step}, only of {listed}; train with keep= for more.")
         if member not in range(len(self.members)):
             raise OffrlError(f"The run's members are 0 to {len(self.members) - 1}, not {member!r}.")
-        return (self.last or self).policies[member] if step == self.step else self.kept.policy(int(step), member)
+        run = self.last or self
+        is_last = step == self.step and run.result.get("checkpoint") != fallback.CHECKPOINT
+        return run.policies[member] if is_last else self.kept.policy(int(step), member)
 
     def best(self, score: str = RETURN, *, lowest: bool = False) -> Run:
         """The run with each member at the kept step of its best score, and labelled so. Ties go to the later step.

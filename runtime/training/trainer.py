@@ -26,7 +26,7 @@ from offrl.runtime.policy.policy import Policy
 from offrl.runtime.policy.programs import PARTS, Program
 from offrl.runtime.storage import workdir
 from offrl.runtime.storage.writers import LABELS, Row, Writer
-from offrl.runtime.training import probes
+from offrl.runtime.training import fallback, probes
 from offrl.runtime.training.experience import Experience, empty_buffers
 from offrl.runtime.training.feed import Feed
 from offrl.runtime.training.history import Q_CEILING, RETURN
@@ -64,6 +64,7 @@ class Trainer(Learner, Callbacks):
         self.kept = Kept(folder, None if blueprint.algorithm.builtin else blueprint.algorithm.module)
         self._writers: list[Writer] = []
         self._unscored = False  # the last rows await an evaluation, which a resumed run makes up for
+        self._fallen: list[int] = []  # the members that have their first states back
         self._feed = Feed(job, layout, folder and folder / workdir.PREPARED, progress)
         self._held_out = job.held_out and self._feed.table_of(job.held_out)
         self._configs = [as_arrays(blueprint.with_settings(member.settings).config) for member in job.members]
@@ -122,6 +123,8 @@ class Trainer(Learner, Callbacks):
             self._loop.run(self.job.blueprint.algorithm.name, progress)
         if self.finished and self.scores is None and not self.interrupted:
             self.evaluate()
+        if self.finished and self.job.fallback and not self.interrupted:
+            self._fall_back()
 
     def before_round(self) -> None:
         self.episode_returns = self.scores = None
@@ -134,7 +137,7 @@ class Trainer(Learner, Callbacks):
         if self.population.carry.buffers:
             self._note_stops()
         if schedule.keep_every and passed(schedule.keep_every):
-            self.kept.add(self.step, list(map(Policy, self.actors())))
+            self._keep()
         known = len(self.history.rows)
         with self._saving_on_errors():
             try:
@@ -149,12 +152,14 @@ class Trainer(Learner, Callbacks):
 
     def snapshot(self) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
         arrays, record = self._experience.snapshot()
-        return arrays, record | self.history.record() | {"kept": self.kept.steps, "unscored": self._unscored}
+        own = {"kept": self.kept.steps, "unscored": self._unscored, "fallen": self._fallen}
+        return arrays, record | self.history.record() | own
 
     def restore(self, arrays: Mapping[str, np.ndarray], record: Mapping[str, Any]) -> None:
         self._experience.restore(arrays, record)
         self.kept.steps = record.get("kept", [])
         self._unscored = record.get("unscored", False)
+        self._fallen = record.get("fallen", [])
         self.history.restore(record, self.population.stopped_at())
 
     def states(self) -> list[Any]:
@@ -171,11 +176,40 @@ class Trainer(Learner, Callbacks):
         fresh = self.population.layout.fetch(buffers[FRESH]) if FRESH in buffers and self.step else []
         return lambda: [replay_dataset(buffer, codec, "replay") for buffer in fresh]
 
+    def chosen(self) -> dict[str, Any]:
+        if self.job.sampling.patience:
+            last = self.history.rows[-len(self.job.members) :]
+            return {"checkpoint": "lowest held-out loss", "chosen_steps": [int(row[KEPT_STEP] or 0) for row in last]}
+        if self._fallen:
+            ends = [self.step if member.stopped_at is None else member.stopped_at for member in self.history.members]
+            steps = [0 if index in self._fallen else end for index, end in enumerate(ends)]
+            return {"checkpoint": fallback.CHECKPOINT, "chosen_steps": steps}
+        return super().chosen()
+
     def close(self) -> None:
         self._feed.close()
         self._experience.close()
         # The loop and early stopping refer back to this, and the cycle would keep the log on the devices.
         del self._loop, self.population
+
+    def _keep(self) -> None:
+        if self.step not in self.kept.steps:
+            self.kept.add(self.step, list(map(Policy, self.actors())))
+
+    def _fall_back(self) -> None:
+        """After the last evaluation. The history and the kept policies still show what each member had learned."""
+        assert self.job.start is not None
+        starts, last = self.job.start.states, self.episode_returns or []
+        with self.stopwatch.timing("evaluation"):
+            first = self.play(self.actors_of(starts))[0] or []
+        if fallen := [index for index, pair in enumerate(zip(first, last, strict=True)) if fallback.has_fallen(*pair)]:
+            self._keep()
+            self._fallen += fallen
+            self.population.replace_states({index: starts[index] for index in fallen})
+            for index in fallen:
+                self.history.note_member("fallen", index, fallback.note(first[index], last[index], self.step, index))
+            self._loop.save()
+            self.evaluate()
 
     def _call_back(self, metrics: Metrics) -> None:
         if self.schedule.callback:

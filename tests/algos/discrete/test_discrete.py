@@ -104,6 +104,15 @@ def test_cql_loss():
     assert cql.critic_loss(values, values, masked, config)[0] == approx(2**2 / 2 + 2 * math.log(1 + math.e))
 
 
+@pytest.mark.parametrize(("fresh", "share"), [([False, True], 1), ([True, True], 0)])
+def test_a_policy_does_not_clone_its_own_steps(fresh, share):
+    batch = batch_of([[0], [0]], [0, 2], [1, 3], [[1], [1]], [0, 0], fresh=fresh)
+    values, config = table([1, 2, 3], [0, 0, 0]), cql.Config(penalty_weight=2.0)
+    assert cql.critic_loss(values, values, batch, config)[0] == approx(share * 2 * 2.4076, 1e-4)
+    behaviour = distrax.Categorical(probs=jnp.array([0.1, 0.3, 0.6]))
+    assert bcq.behaviour_loss(lambda *_, key: behaviour, batch) == approx(-share * math.log(0.1))
+
+
 def test_c51_loss():
     logits = table(*np.log([[[0.2, 0.3, 0.5]] * 2, [[0.8, 0.1, 0.1], [0.25, 0.25, 0.5]]]))
     # The atoms (0, 1, 2) move to (1, 1.5, 2), so the target is (0, 0.375, 0.625).

@@ -10,6 +10,7 @@ from pytest import approx  # noqa: PT013
 import offrl
 from offrl.algos import registry
 from offrl.algos.continuous import sac
+from offrl.algos.discrete import dqn
 from offrl.data import Spec
 from offrl.runtime.loop.warmup import Warmup
 from tests.helpers import Patience, assert_same, failing, patience_log, train
@@ -73,7 +74,7 @@ def test_it_resumes_exactly_and_an_earlier_run_gets_none(parent, warmup, tmp_pat
     if not warmup:
         saved = json.loads((tmp_path / "config.json").read_text())
         del saved["finetunes"]["warmup"]
-        (tmp_path / "config.json").write_text(json.dumps(saved))
+        (tmp_path / "config.json").write_text(json.dumps(saved | {"release": "offrl 0.7.0"}))
     with pytest.raises(offrl.OffrlError, match="holds a run that differs"):
         online(workdir=tmp_path, warmup=4)
     assert_same(online(workdir=tmp_path, warmup=warmup or None).states, online(warmup=warmup).states)
@@ -81,11 +82,16 @@ def test_it_resumes_exactly_and_an_earlier_run_gets_none(parent, warmup, tmp_pat
 
 @pytest.mark.parametrize(("name", "kind"), [("cql", "discrete"), ("auto", "discrete"), ("qt_opt", "continuous")])
 def test_a_policy_that_is_greedy_on_its_values_is_not_slowed(name, kind):
-    assert not Warmup.suits(*zeros(name, kind))
+    algorithm, state = zeros(name, kind)
+    after = jax.tree.map(lambda leaf: leaf + 1, state)
+    assert_same(Warmup(10).shortened(algorithm, 0, state, after), after)
+
+
+@pytest.mark.parametrize(("step", "own", "period"), [(0, 200, 20), (28, 200, 20), (29, 200, 200), (0, 5, 5)])
+def test_targets_are_copied_more_often_at_first(step, own, period):
+    assert Warmup(10).config_at(step, dqn.Config(target_period=jnp.int32(own))).target_period == period
 
 
 def test_a_mistake_is_named(parent):
     with pytest.raises(offrl.OffrlError, match="warmup must be a whole number"):
         offrl.finetune(parent, DATA, warmup=-1)
-    with pytest.raises(offrl.OffrlError, match="has no actor"):
-        offrl.finetune(train("cql", data := patience_log(discrete=True)), data, warmup=5)
