@@ -13,7 +13,8 @@ from offrl.envs import BUILT_IN
 def load(source: Any, columns: Columns | None = None, **options: Any) -> Dataset:
     """Opens a built-in log, a Minari id or folder, a LeRobot folder, an HDF5 or .npz file, or a table.
 
-    Built-in logs are named like "demo/pendulum" or "suite/hopper-medium", and "suite/hopper-medium:2" has the seed 2.
+    A path may be a gs:// or s3:// URL. Built-in logs are named like "demo/pendulum" or "suite/hopper-medium",
+    and "suite/hopper-medium:2" has the seed 2.
 
     A table is a CSV, TSV, Excel, Parquet or JSON file, a folder of Parquet parts, or a DataFrame. `columns`, a dict
     or a TOML file, gives its columns' roles. `options` are the keyword options of `Dataset.from_arrays`, such as

@@ -7,18 +7,22 @@ import itertools
 import os
 import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import offrl
 from offrl.algos import registry
-from offrl.data import Dataset
+from offrl.data import Dataset, stores
 from offrl.data.errors import OffrlError, unknown
 from offrl.runtime.report import page
+from offrl.runtime.storage import holding
 from offrl.runtime.storage import workdir as folders
 from offrl.runtime.training.resuming import has_finished
 from offrl.runtime.training.train import execute, plan
+
+SAVED = (f"{folders.CHECKPOINTS}/", f"{folders.PREPARED}/")
+MOST_IDLE_REQUEUES = 10  # in a row: a time limit that is shorter than the start-up would requeue for ever
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,6 +35,8 @@ class Cell:
     loading: dict[str, Any]
     learning: dict[str, Any]  # what identifies the run
     logging: dict[str, Any]
+    # Since its last requeue: the checkpoints that it had, and how many requeues in a row found just those.
+    progress: tuple[frozenset[str], int] = (frozenset(), 0)
 
     def __call__(self, data: Dataset | None = None) -> None:
         data = data or offrl.load(self.dataset, **self.loading)
@@ -41,11 +47,19 @@ class Cell:
         """submitit calls this on pre-emption or at the time limit. The cell is queued again, and resumes."""
         from submitit.helpers import DelayedSubmission
 
-        return DelayedSubmission(self)
+        saved = frozenset(name for name in stores.names_in(self.folder) if name.startswith(SAVED))
+        idle = self.progress[1] + 1 if saved == self.progress[0] else 0
+        if idle >= MOST_IDLE_REQUEUES:
+            raise OffrlError(f"It was queued {idle} times without reaching a checkpoint; give it more time.")
+        return DelayedSubmission(dataclasses.replace(self, progress=(saved, idle)))
 
     def is_finished(self, data: Dataset) -> bool:
         """This also refuses a cell that could not run, or whose folder holds another run."""
-        return has_finished(plan(self.algo, data, self.folder, **self.learning), self.folder)
+        job = plan(self.algo, data, self.folder, **self.learning)
+        if folders.description_at(self.folder) is None:
+            return False
+        with holding.local_folder(self.folder, folders.of_a_run) as folder:
+            return has_finished(job, folder)
 
 
 def sweep(
@@ -74,12 +88,14 @@ def sweep(
         logging: `episodes`, `eval_every` and the other logging options of `offrl.train`.
     """
     algos, datasets, listed = map(_listed, (algos, datasets, envs or None))
-    root, grid = folders.checked(workdir).absolute(), {name: _listed(values) for name, values in (grid or {}).items()}
+    root = stores.as_path(workdir) if stores.is_url(workdir) else folders.checked(workdir).absolute()
+    grid = {name: _listed(values) for name, values in (grid or {}).items()}
     if not (algos and datasets and all(grid.values())) or len(listed) not in (1, len(datasets)):
         raise OffrlError("A sweep needs algorithms, datasets, values for each setting, and one env or one per dataset.")
     for name in (name for name, values in grid.items() if any(" at 0x" in repr(value) for value in values)):
         raise OffrlError(f"A cell's folder is named by its settings, so give {name} as numbers or names, not as code.")
-    page.checked(root / folders.REPORT)
+    if not stores.is_url(root):
+        page.checked(root / folders.REPORT)
     load = functools.lru_cache(1)(functools.partial(offrl.load, **(loading or {})))
     common: dict[str, Any] = {"steps": steps, "seeds": seeds, "seed": seed, "preset": preset}
     common |= {name: logging.pop(name) for name in list(logging) if name not in inspect.signature(execute).parameters}
@@ -106,17 +122,41 @@ def sweep(
 
     pending = [cell for cell in cells if cell.folder not in finished]
     print(f"{len(finished)} of {len(cells)} cells are finished.", file=sys.stderr)
-    jobs = executor.submit_array(pending) if executor is not None and pending else []
-    waits = [job.result for job in jobs] or [lambda cell=cell: cell(load(cell.dataset)) for cell in pending]
-    errors = {}
-    for cell, wait in zip(pending, waits, strict=True):
-        try:
-            wait()
-        except Exception as error:  # one cell must not cost the others their turn
-            errors[cell.folder] = f"{type(error).__name__}: {error}"
+    errors = _on_cluster(pending, executor) if executor is not None and pending else _in_turn(pending, load)
     if len(errors) < len(cells):
         offrl.report(root)
     return [_row(cell, errors.get(cell.folder), cell.folder in finished) for cell in cells]
+
+
+def _in_turn(cells: list[Cell], load: Callable[[str], Dataset]) -> dict[Path, str]:
+    errors = {}
+    for cell in cells:
+        try:
+            cell(load(cell.dataset))
+        except Exception as error:  # one cell must not cost the others their turn
+            errors[cell.folder] = f"{type(error).__name__}: {error}"
+    return errors
+
+
+def _on_cluster(cells: list[Cell], executor: Any) -> dict[Path, str]:
+    """Each failure is one line, with the path of the job's log."""
+    from submitit.core.utils import FailedJobError, FailedSubmissionError
+
+    try:
+        jobs = executor.submit_array(cells)
+    except (FailedJobError, FailedSubmissionError) as error:
+        raise OffrlError(f"Cannot submit the jobs: {_last_line(str(error))}") from None
+    errors = {}
+    for cell, job in zip(cells, jobs, strict=True):
+        if error := job.exception():
+            trace = str(error).rpartition("-" * 22)[0].rstrip("-")
+            cause = _last_line(trace) if isinstance(error, FailedJobError) else f"it ended as {job.state}"
+            errors[cell.folder] = f"{cause} (log: {job.paths.stderr})"
+    return errors
+
+
+def _last_line(text: str) -> str:
+    return text.strip().rpartition("\n")[2].removeprefix(f"{OffrlError.__module__}.")
 
 
 def _listed(values: Any) -> list[Any]:
@@ -128,7 +168,7 @@ def _folder_name(text: str) -> str:
 
 
 def _row(cell: Cell, error: str | None, skipped: bool) -> dict[str, Any]:
-    result = None if error else folders.read_result(cell.folder)
+    result = None if error else folders.read_result(stores.local(cell.folder, folders.is_record))
     return {
         "dataset": cell.dataset,
         "algo": cell.algo,

@@ -20,7 +20,9 @@ def writable(
     `is_earlier` goes by content, never by name. It may raise on content that it cannot parse.
     """
     if URL.match(name := os.fspath(path)):
-        raise OffrlError(f"{name} is a URL, and offrl writes only to local paths; mount that store, or copy later.")
+        raise OffrlError(
+            f"{name} is a URL, which only a workdir may be, at gs:// or s3://; write to a local path, and copy it."
+        )
     if not name.strip():
         raise OffrlError(f"The path for the {kind} is empty; give one.")
     local = Path(name).expanduser()

@@ -1,5 +1,6 @@
 """What every launcher shares: its flags, its errors, and where its table goes."""
 
+import contextlib
 import hashlib
 import io
 import itertools
@@ -19,13 +20,17 @@ from offrl.commands.shared import table
 from offrl.data.errors import unknown
 from offrl.data.outputs import writable
 from offrl.devices import use_cpu_cores
-from offrl.runtime.storage import files
+from offrl.runtime.storage import files, holding
 
 type Rows = list[dict[str, Any]]
 TABLE, CHECKSUMS = "table.csv", ".offrl-outputs.json"
 
 
-def launch(experiment: Callable[[ConfigDict, Path | None], Rows], defaults: ConfigDict) -> None:
+def launch(
+    experiment: Callable[[ConfigDict, Path | None], Rows],
+    defaults: ConfigDict,
+    failure: Callable[[Rows], str | None] = lambda rows: None,
+) -> None:
     """Runs `experiment(config, workdir)` and prints its rows. With --workdir they are saved as table.csv too."""
 
     def parse(argv: list[str]) -> list[str]:
@@ -34,7 +39,7 @@ def launch(experiment: Callable[[ConfigDict, Path | None], Rows], defaults: Conf
             if word.startswith("--config.") and name not in defaults:
                 raise unknown("setting", name, defaults)
         config_flags.DEFINE_config_dict("config", defaults, f"Settings, as --config.NAME=V. Defaults:\n{defaults}")
-        flags.DEFINE_string("workdir", None, "A folder for the table, the figures and the runs, which resume.")
+        flags.DEFINE_string("workdir", None, "A folder or URL for the table, the figures and the runs, which resume.")
         if "data_dir" in defaults:
             flags.DEFINE_string("data_dir", None, "Short for --config.data_dir.")
         return flags.FLAGS(argv)
@@ -43,12 +48,15 @@ def launch(experiment: Callable[[ConfigDict, Path | None], Rows], defaults: Conf
         if argv[1:]:
             raise unknown("argument", argv[1], ["--config.NAME=V", "--workdir"])
         logging.set_verbosity(logging.WARNING)
-        workdir = writable(flags.FLAGS.workdir, "workdir", Path.is_dir) if flags.FLAGS.workdir else None
-        if workdir is not None:
-            _checked(workdir / TABLE)
         if "data_dir" in defaults and flags.FLAGS.data_dir:
             flags.FLAGS.config.data_dir = flags.FLAGS.data_dir
         use_cpu_cores(flags.FLAGS.config.get("seeds", 1))
+        with holding.local_folder(flags.FLAGS.workdir) if flags.FLAGS.workdir else contextlib.nullcontext() as workdir:
+            tabulate(workdir)
+
+    def tabulate(workdir: Path | None) -> None:
+        if workdir is not None:
+            _checked(workdir / TABLE)
         rows = experiment(flags.FLAGS.config, workdir)
         for columns, alike in itertools.groupby(rows, list):
             print(table([columns, *(list(map(_cell, row.values())) for row in alike)]), end="\n\n")
@@ -56,6 +64,8 @@ def launch(experiment: Callable[[ConfigDict, Path | None], Rows], defaults: Conf
             import pandas as pd
 
             save(pd.DataFrame(rows).to_csv(index=False).encode(), workdir / TABLE)
+        if message := failure(rows):
+            raise offrl.OffrlError(message)
 
     with plain_messages():
         app.run(main, sys.argv, flags_parser=parse)

@@ -39,6 +39,12 @@ def compile_round(algorithm, sampler, updates, *rest, original=rounds.compile_ro
 
 rounds.compile_round = compile_round
 
+# Whatever a test does with a URL, it stays on this machine.
+os.environ |= {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test", "AWS_EC2_METADATA_DISABLED": "true"}
+os.environ |= {"AWS_ENDPOINT_URL": "http://127.0.0.1:1", "STORAGE_EMULATOR_HOST": "http://127.0.0.1:1"}
+os.environ |= {"FSSPEC_GCS": '{"token": "anon"}', "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT": "false"}
+os.environ |= {"GCE_METADATA_HOST": "127.0.0.1:1"}
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
 

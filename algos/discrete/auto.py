@@ -98,7 +98,8 @@ def update(state: State, batch: Batch, key: Array, config: Config) -> tuple[Stat
     gradients, behaviour_metrics = jax.grad(behaviour_loss, has_aux=True)(state.actor.params, batch)
     critic_gradients, metrics = jax.grad(critic_loss, has_aux=True)(state.critics.params, state, batch, config)
     # The clone decays too. If it memorised a small log, it would find every action unsupported but the logged one.
-    state = actor_critic.apply_gradients(state, gradients, critic_gradients, config, config.critic_weight_decay)
+    decay = config.critic_weight_decay * (1 if batch.fresh is None else (~batch.fresh).any())
+    state = actor_critic.apply_gradients(state, gradients, critic_gradients, config, decay)
     error = jnp.sqrt(metrics["critic_loss"] / config.critics)
     return state.replace(error=state.error + ERROR_RATE * (error - state.error)), behaviour_metrics | metrics
 

@@ -43,8 +43,10 @@ def run(options: flags.FlagValues, rest: list[str]) -> dict[str, Any]:
 
 def _named(word: str) -> str | dict[str, str]:
     """A sweep's folders have = in their names, so a path that exists is never split."""
+    from offrl.data.stores import is_url
+
     name, _, folder = word.partition("=")
-    return {name: folder} if folder and not Path(word).expanduser().exists() else word
+    return {name: folder} if folder and not (is_url(word) or Path(word).expanduser().exists()) else word
 
 
 def describe(value: dict[str, Any]) -> str:

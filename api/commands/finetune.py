@@ -1,6 +1,5 @@
 """Continues a finished run in --env, or on a new --dataset. --config.NAME=V changes a setting."""
 
-from pathlib import Path
 from typing import Any
 
 from absl import flags
@@ -27,11 +26,13 @@ def define(options: flags.FlagValues) -> None:
 
 
 def run(options: flags.FlagValues, rest: list[str]) -> dict[str, Any]:
-    from offrl.runtime.storage.workdir import read_config
+    from offrl.data import stores
+    from offrl.runtime.storage.workdir import of_a_run, read_config
 
     shared.require(options, "run", "workdir")
-    use_cpu_cores(len(read_config(Path(options.run).expanduser())["members"]))
-    parent = offrl.load_run(options.run, options.algo)
+    folder = stores.local(options.run, of_a_run)
+    use_cpu_cores(len(read_config(folder)["members"]))
+    parent = offrl.load_run(folder, options.algo)
     data, old_data = (options[name].value and shared.load_dataset(options, name) for name in ("dataset", "old_dataset"))
     config = settings.parse(parent.blueprint.algorithm, rest)
     tuned = offrl.finetune(

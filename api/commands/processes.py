@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -22,8 +23,9 @@ HEARTBEAT_SECONDS = 60
 def define(options: flags.FlagValues) -> None:
     own: dict[str, Any] = {"flag_values": options}
     flags.DEFINE_integer("processes", 1, "This many processes share the run; by default they start here.", 1, **own)
+    flags.DEFINE_bool("distributed", False, "Share the run among Slurm's tasks, or a TPU pod's hosts.", **own)
     flags.DEFINE_string("coordinator", None, "HOST:PORT, where the first of several hosts listens.", **own)
-    flags.DEFINE_integer("process_id", None, "This host's number from 0; on Slurm and TPU pods it is known.", 0, **own)
+    flags.DEFINE_integer("process_id", None, "This host's number from 0, with --coordinator.", 0, **own)
     flags.DEFINE_list("cores", None, "The numbers of the cores to run on.", **own)
 
 
@@ -35,7 +37,16 @@ def start(options: flags.FlagValues, arguments: list[str]) -> Any:
         os.sched_setaffinity(0, map(int, options.cores))
     if options.process_id is not None and not (options.coordinator and options.process_id < options.processes):
         raise offrl.OffrlError("--process_id needs --coordinator, and must be less than --processes.")
-    if options.processes > 1 and options.coordinator is None:
+    if options.distributed and (options.processes > 1 or options.process_id is not None):
+        raise offrl.OffrlError("--distributed finds the processes by itself; drop --processes and --process_id.")
+    # As one of that many tasks of srun, it has its peers already.
+    if (
+        options.processes > 1
+        and not options.coordinator
+        and os.getenv("SLURM_STEP_NUM_TASKS") == str(options.processes)
+    ):
+        options.distributed = True
+    elif options.processes > 1 and options.coordinator is None:
         given = [line for name in options if options[name].present for line in options[name].serialize().splitlines()]
         with tempfile.TemporaryFile("w+") as result:
             status = _run_here(options.processes, [*arguments, *given, "--json"], result)
@@ -45,26 +56,41 @@ def start(options: flags.FlagValues, arguments: list[str]) -> Any:
 
 
 def join(options: flags.FlagValues) -> None:
-    if options.processes == 1:
+    """Without a number of processes or a coordinator, JAX asks Slurm, Open MPI, Kubernetes or the TPU pod."""
+    if options.processes == 1 and not options.distributed:
         return
     import jax
 
-    jax.distributed.initialize(
-        options.coordinator,
-        options.processes,
-        options.process_id,
-        # JAX would listen on every interface.
-        coordinator_bind_address=options.coordinator,
-        cluster_detection_method=None if options.process_id is None else "deactivate",
-        heartbeat_timeout_seconds=HEARTBEAT_SECONDS,
-    )
+    # That service would swallow SIGTERM, on which the loop saves.
+    jax.config.update("jax_enable_preemption_service", False)
+    try:
+        jax.distributed.initialize(
+            options.coordinator,
+            None if options.distributed else options.processes,
+            options.process_id,
+            # JAX would listen on every interface.
+            coordinator_bind_address=options.coordinator,
+            cluster_detection_method=None if options.process_id is None else "deactivate",
+            heartbeat_timeout_seconds=HEARTBEAT_SECONDS,
+        )
+    except ValueError:
+        raise offrl.OffrlError(
+            "This is no task of srun, and no host of a TPU pod; give --processes, --coordinator and --process_id."
+        ) from None
 
 
 def _run_here(count: int, arguments: list[str], result: IO[str]) -> int:
     """Each process has cores of its own, so that their threads do not wait on each other."""
     with socket.create_server((LOOPBACK, 0)) as free:
         command = [sys.executable, "-m", "offrl", *arguments, f"--coordinator={LOOPBACK}:{free.getsockname()[1]}"]
-    children = []
+    children: list[subprocess.Popen[bytes]] = []
+
+    def pass_on(*_: Any) -> None:
+        for child in children:
+            child.terminate()
+
+    # Ctrl-C becomes SIGTERM too, since a terminal has already sent it to them, and a second would not let them save.
+    handlers = {number: signal.signal(number, pass_on) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
         for number in range(count):
             own = ",".join(map(str, cores()[number::count] or cores()))
@@ -72,10 +98,13 @@ def _run_here(count: int, arguments: list[str], result: IO[str]) -> int:
             children.append(subprocess.Popen([*command, f"--process_id={number}", f"--cores={own}"], stdout=output))
         while not any(statuses := [child.poll() for child in children]) and None in statuses:
             time.sleep(0.1)
-        return abs(next(filter(None, statuses), 0))
+        status = next(filter(None, statuses), 0)
+        return 128 - status if status < 0 else status
     finally:
         for child in children:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 child.wait(1)
             child.kill()
             child.wait()
+        for number, handler in handlers.items():
+            signal.signal(number, handler)

@@ -1,6 +1,7 @@
 """Trains a grid of algorithms, datasets and settings. Running it again skips what is finished and resumes the rest."""
 
 import statistics
+import sys
 from typing import Any
 
 from absl import flags
@@ -8,8 +9,6 @@ from absl import flags
 import offrl
 from offrl.commands import runs, settings, shared
 from offrl.devices import use_cpu_cores
-
-MOST_REQUEUES = 100
 
 
 def define(options: flags.FlagValues) -> None:
@@ -46,19 +45,24 @@ def _ids(listed: str) -> list[str]:
 
 
 def _slurm(options: flags.FlagValues) -> Any:
+    from offrl.data import stores
+    from offrl.data.outputs import cache_folder
     from offrl.runtime.storage.workdir import checked
 
     try:
         import submitit
     except ImportError:
         raise offrl.OffrlError("--slurm needs submitit; install the extra slurm.") from None
+    parameters = {name: int(v) if v.isdigit() else v for name, v in map(settings.pair, options.slurm)}
+    if not isinstance(parameters.get("time", 0), int):
+        raise offrl.OffrlError("--slurm=time takes whole minutes, such as 600.")
+    # The jobs' own files must be on a disk that the nodes share, as a home folder is.
+    folder = cache_folder() if stores.is_url(options.workdir) else checked(options.workdir)
     try:
-        executor = submitit.SlurmExecutor(checked(options.workdir) / "slurm", MOST_REQUEUES)
-        executor.update_parameters(
-            **{name: int(v) if v.isdigit() else v for name, v in map(settings.pair, options.slurm)}
-        )
+        executor = submitit.SlurmExecutor(folder / "slurm", max_num_timeout=sys.maxsize)
+        executor.update_parameters(**parameters)
     except (RuntimeError, ValueError) as error:
-        raise offrl.OffrlError(f"Cannot submit to Slurm: {error}") from None
+        raise offrl.OffrlError(f"Cannot submit to Slurm: {str(error).partition('\n')[0]}") from None
     return executor
 
 
@@ -73,5 +77,7 @@ def describe(cells: list[dict[str, Any]]) -> str:
 def failure(cells: list[dict[str, Any]]) -> Exception | None:
     failed = [cell for cell in cells if cell["error"]]
     return (
-        offrl.OffrlError(f"{len(failed)} cells failed; the first with {failed[0]['error'][-500:]}") if failed else None
+        offrl.OffrlError(f"{len(failed)} of {len(cells)} cells failed; the first with {failed[0]['error'][-500:]}")
+        if failed
+        else None
     )

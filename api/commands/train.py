@@ -35,7 +35,8 @@ def run(options: flags.FlagValues, rest: list[str]) -> dict[str, Any]:
     sweep = settings.grid(options.sweep)
     if result := processes.start(options, ["train", *rest]):
         return dict(result)
-    use_cpu_cores(math.ceil(options.seeds * math.prod(map(len, sweep.values())) / options.processes))
+    if not options.distributed:
+        use_cpu_cores(math.ceil(options.seeds * math.prod(map(len, sweep.values())) / options.processes))
     processes.join(options)
     from offrl.algos import registry
 

@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+from offrl.data import stores
 from offrl.data.dataset import Dataset
 from offrl.data.errors import OffrlError, unknown
 from offrl.data.readers.hdf5 import read_hdf5
@@ -26,7 +27,7 @@ OPTIONS = [
 def read(source: Any, columns: Columns | None = None, **options: Any) -> Dataset:
     """Reads a file, a DataFrame, a LeRobot or Minari folder, or a Minari id. `options` are as for `offrl.load`."""
     in_memory = not isinstance(source, str | os.PathLike)
-    name, path = ("the table", Path()) if in_memory else (os.fspath(source), Path(source).expanduser())
+    name, path = ("the table", Path()) if in_memory else (os.fspath(source), stores.local(source))
     options = {"name": name} | {option: value for option, value in options.items() if value is not None}
     for option in options.keys() - {*OPTIONS, *STYLE_OPTIONS}:
         raise unknown("option", option, [*OPTIONS, *STYLE_OPTIONS])

@@ -89,6 +89,17 @@ def random_log(config: ConfigDict) -> offrl.Dataset:
     )
 
 
+def timed_run(algo: str, data: offrl.Dataset, config: ConfigDict) -> offrl.Run:
+    asked = {name: config[name] for name in ("batch_size", "hidden_sizes", "precision")} | json.loads(config.settings)
+    own = registry.resolve(algo, data.action_space.kind).Config
+    settings = {name: value for name, value in asked.items() if hasattr(own, name)}
+    options = {"seeds": config.seeds, "round_updates": config.round_updates, "progress": False}
+    run = offrl.train(algo, data, config.steps, config=settings, env=config.env or None, **options)
+    if run.result["timings"]["updates_per_second"] is None:
+        raise offrl.OffrlError("The run ended within its first round; raise --config.steps.")
+    return run
+
+
 def measure(algo: str, config: ConfigDict, launched: float) -> dict[str, float]:
     before_data = time.time()
     data = random_log(config)
@@ -96,16 +107,10 @@ def measure(algo: str, config: ConfigDict, launched: float) -> dict[str, float]:
     use_cpu_cores(config.seeds)
     if config.cache:
         use_compilation_cache()
-    train = offrl.train
+    assert offrl.train  # its first use imports it
     imported = time.time()
-    asked = {name: config[name] for name in ("batch_size", "hidden_sizes", "precision")} | json.loads(config.settings)
-    own = registry.resolve(algo, data.action_space.kind).Config
-    settings = {name: value for name, value in asked.items() if hasattr(own, name)}
-    options = {"seeds": config.seeds, "round_updates": config.round_updates, "progress": False}
-    run = train(algo, data, config.steps, config=settings, env=config.env or None, **options)
+    run = timed_run(algo, data, config)
     timings = run.result["timings"]
-    if timings["updates_per_second"] is None:
-        raise offrl.OffrlError("The run ended within its first round; raise --config.steps.")
     training = config.seeds * config.steps / timings["updates_per_second"]
     compiling = timings["first_round_seconds"] + timings["later_rounds_seconds"] - training
     return {

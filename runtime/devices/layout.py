@@ -47,6 +47,10 @@ class Layout:
     def platform(self) -> str:
         return str(self.mesh.devices.flat[0].platform)
 
+    @property
+    def spans_processes(self) -> bool:
+        return self.mesh.size > len(self.mesh.local_devices)
+
     def place(self, each: Sequence[Any], idle: Any = None) -> Any:
         """Stacks one tree per member across the devices. Idle places hold `idle`, or a copy of the first."""
         if self.split_batch:

@@ -1,13 +1,13 @@
-"""The one loop: rounds of updates, with progress, Ctrl-C, checkpoints and resume. What a run adds is a callback."""
+"""The one loop: rounds of updates, with progress, signals, checkpoints and resume. What a run adds is a callback."""
 
 import contextlib
+import copy
 import dataclasses
-import signal
-import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -16,9 +16,20 @@ from offrl.algos.interface import Metrics
 from offrl.runtime.devices import hosts
 from offrl.runtime.loop.population import Population
 from offrl.runtime.loop.progress import Progress, Stopwatch
+from offrl.runtime.loop.signals import Signals
 
 # However rare the checkpoints are in steps, a kill costs little more than this.
 CHECKPOINT_SECONDS = 300
+# Several processes compare their signals and clocks about this often, since the devices wait while they do.
+AGREEMENT_SECONDS = 1.0
+
+
+class Requests(NamedTuple):
+    """What the world outside asks of a run after a round."""
+
+    interrupt: int = 0  # Ctrl-C
+    signal: int = 0  # the number of any other
+    overdue: int = 0  # a checkpoint is
 
 
 class Callbacks:
@@ -50,6 +61,9 @@ class Loop:
     interrupted: bool = False
     halted: bool = False  # a callback has ended the run early
     _saved_at: float = dataclasses.field(default_factory=time.monotonic)
+    _saving: Future[None] | None = None
+    _signals: Signals | None = None
+    _agreed: tuple[int, int, float] = (0, 0, 0.0)  # the step of the next agreement, and the step and time of the last
 
     @property
     def finished(self) -> bool:
@@ -60,10 +74,15 @@ class Loop:
         return self.population.step // every > start // every
 
     def run(self, label: str, progress: bool) -> bool:
-        """Until it is finished, or to the end of the round in which Ctrl-C is pressed. Returns whether it was."""
+        """Until it is finished, or to the end of the round in which Ctrl-C is pressed. Returns whether it was.
+
+        After SIGTERM it saves, and then does what that signal would have done.
+        """
         population, in_flight = self.population, None
         bar = Progress(label, population.step, self.steps, progress)
-        with contextlib.closing(bar), _deferred_interrupts() as interrupt:
+        with contextlib.closing(bar), Signals(self.folder is not None) as signals, contextlib.ExitStack() as stack:
+            self._signals = signals
+            stack.callback(self._finish_saving)
             while not (self.finished or self.interrupted):
                 start, first = population.step, in_flight is None
                 with self.stopwatch.timing("first_round" if first else "later_rounds"):
@@ -73,14 +92,30 @@ class Loop:
                     jax.block_until_ready(metrics if first else in_flight)
                     in_flight = metrics
                     self.stopwatch.later_steps += 0 if first else population.step - start
-                    self.interrupted = interrupt.is_set() and not self.finished
-                    due = self._checkpoint_is_due(start)
-                    if shown := self.callbacks.after_round(start, metrics, due or self.finished or self.interrupted):
-                        bar.show(shown)
-                    if due or self.finished or self.interrupted:
-                        self.save()
+                    self._between_rounds(start, metrics, signals, bar)
                 bar.move_to(population.step)
-        return interrupt.is_set()
+        signals.deliver()
+        return signals.interrupted
+
+    def _between_rounds(self, start: int, metrics: Metrics, signals: Signals, bar: Progress) -> None:
+        if self._saving and self._saving.done():
+            self._finish_saving()
+        asked = self._requests(signals)
+        self.interrupted = bool(asked.interrupt) and not self.finished
+        scheduled = self.checkpoint_every is not None and self.passed(start, self.checkpoint_every)
+        due = self.folder is not None and bool(scheduled or asked.overdue or asked.signal)
+        if shown := self.callbacks.after_round(start, metrics, due or self.finished or self.interrupted):
+            bar.show(shown)
+        if due or self.finished or self.interrupted:
+            self.save(wait=bool(asked.signal) or self.finished or self.interrupted)
+        if asked.signal:
+            signals.deliver(asked.signal if self.population.layout.spans_processes else 0)
+
+    def whole_meanwhile(self) -> contextlib.AbstractContextManager[None]:
+        """Within a callback's long work, such as an evaluation, SIGTERM saves at once."""
+        if self._signals is None or self.population.layout.spans_processes:
+            return contextlib.nullcontext()
+        return self._signals.handled_at_once(self.save)
 
     def run_to_end(self, label: str, progress: bool) -> None:
         """For a fit that is of no use unfinished. It resumes, and Ctrl-C is raised once the state is saved."""
@@ -88,15 +123,21 @@ class Loop:
         if self.run(label, progress):
             raise KeyboardInterrupt
 
-    def save(self) -> None:
+    def save(self, wait: bool = True) -> None:
+        """Without `wait`, the next rounds run while the checkpoint is written."""
         if self.folder is not None:
             from offrl.runtime.storage import checkpoints
 
             arrays, record = self.callbacks.snapshot()
             arrays, record = self.population.snapshot() | arrays, record | dataclasses.asdict(self.stopwatch)
-            record |= {"halted": self.halted}
-            checkpoints.save(self.folder, checkpoints.Checkpoint(self.population.step, arrays, record))
-            self._saved_at = time.monotonic()
+            record = copy.deepcopy(record | {"halted": self.halted})
+            self._finish_saving()
+            writer = ThreadPoolExecutor(1)
+            checkpoint = checkpoints.Checkpoint(self.population.step, arrays, record)
+            self._saving, self._saved_at = writer.submit(checkpoints.save, self.folder, checkpoint), time.monotonic()
+            writer.shutdown(wait=False)
+            if wait:
+                self._finish_saving()
 
     def resume(self) -> None:
         """From the folder's latest checkpoint, if it has one."""
@@ -109,31 +150,21 @@ class Loop:
                 self.stopwatch.restore(saved.record)
                 self.halted = saved.record.get("halted", False)
 
-    def _checkpoint_is_due(self, start: int) -> bool:
-        # Several processes must save at the same step, so no clock decides for them.
-        overdue = not hosts.several() and time.monotonic() - self._saved_at > CHECKPOINT_SECONDS
-        scheduled = self.checkpoint_every is not None and self.passed(start, self.checkpoint_every)
-        return self.folder is not None and (scheduled or overdue)
+    def _finish_saving(self) -> None:
+        saving, self._saving = self._saving, None
+        if saving:
+            saving.result()
 
-
-@contextlib.contextmanager
-def _deferred_interrupts() -> Iterator[threading.Event]:
-    """The first Ctrl-C sets the event, since a half-donated state would be lost. A second one raises as usual.
-
-    Several processes must stop at the same step, so for them it raises at once.
-    """
-    asked = threading.Event()
-    previous = signal.getsignal(signal.SIGINT)
-    if hosts.several() or threading.current_thread() is not threading.main_thread() or not callable(previous):
-        yield asked
-        return
-
-    def defer(*_: Any) -> None:
-        asked.set()
-        signal.signal(signal.SIGINT, previous)
-
-    signal.signal(signal.SIGINT, defer)
-    try:
-        yield asked
-    finally:
-        signal.signal(signal.SIGINT, previous)
+    def _requests(self, signals: Signals) -> Requests:
+        """Several processes must stop and save at the same step, so each takes up what any of them is asked."""
+        step, now = self.population.step, time.monotonic()
+        own = Requests(signals.interrupted, signals.pending, now - self._saved_at > CHECKPOINT_SECONDS)
+        if not self.population.layout.spans_processes:
+            return own
+        upcoming, last, then = self._agreed
+        if step < upcoming and not self.finished:
+            return Requests()
+        ahead = (step - last) * min(AGREEMENT_SECONDS / (now - then), 2) if then else 0
+        *asked, ahead = hosts.from_each(np.array([*own, ahead], np.int64)).max(0).tolist()
+        self._agreed = step + ahead, step, now
+        return Requests(*asked)

@@ -124,7 +124,7 @@ class Population:
         stored[STORED_ENV_STATES] = stored.pop("env_states")
         if stopping := self.stopping:
             stored["states"] = trees.stack(stopping.states)
-            stored["stopping"] = carry.states, stopping.marks, stopping.final
+            stored["stopping"] = carry.states, *jax.tree.map(np.array, (stopping.marks, stopping.final))
         return stored
 
     def _place(self, carries: list[Carry]) -> None:

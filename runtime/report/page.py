@@ -5,11 +5,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from offrl.data import stores
 from offrl.data.errors import OffrlError
 from offrl.data.outputs import writable
 from offrl.runtime.report import markup, runs, sections
 from offrl.runtime.report.results import Folder, Point, points_of
-from offrl.runtime.storage import files, workdir
+from offrl.runtime.storage import files, holding, workdir
 
 
 def report(workdirs: Folder | Sequence[Folder], output: Folder | None = None) -> Path:
@@ -18,8 +19,13 @@ def report(workdirs: Folder | Sequence[Folder], output: Folder | None = None) ->
     The page goes to `output`: by default report.html in the first folder.
     """
     given = [workdirs] if isinstance(workdirs, str | os.PathLike) else workdirs
-    if not (folders := [Path(each).expanduser() for each in given]):
+    if not (given := list(given)):
         raise OffrlError("The list of workdirs is empty; give at least one.")
+    if output is None and stores.is_url(given[0]):
+        with holding.local_folder(given[0], workdir.is_record) as first:
+            report([first, *given[1:]])
+        return stores.as_path(given[0]) / workdir.REPORT  # type: ignore[no-any-return]
+    folders = [stores.local(each, workdir.is_record) for each in given]
     path = checked(folders[0] / workdir.REPORT if output is None else output)
     selection = None
     if any((folder / workdir.SELECTION).exists() for folder in folders):

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from offrl.data import stores
 from offrl.data.errors import OffrlError
 from offrl.runtime.storage import workdir
 from offrl.runtime.training.history import RETURN
@@ -137,11 +138,13 @@ def _sources(runs: Any, name: str | None = None) -> Iterator[tuple[Any, _Source]
         history = runs.history if runs.rows else _no_history()
         yield (name, id(runs)), _Source(name or config["algorithm"], config, runs.result, history, None)
     elif isinstance(runs, str | os.PathLike):
-        for folder in _runs_in(Path(runs).expanduser()):
+        for folder in _runs_in(root := stores.local(runs, workdir.is_record)):
             config, result = workdir.read_config(folder), workdir.read_result(folder) or {}
             logged = (metrics := folder / workdir.METRICS).exists() and metrics.stat().st_size
             history = pd.read_csv(metrics) if logged else _no_history()
-            yield (name, folder.resolve()), _Source(name or config["algorithm"], config, result, history, folder)
+            place = stores.as_path(runs) / folder.relative_to(root) if stores.is_url(runs) else folder
+            key = name, os.fspath(place if stores.is_url(runs) else folder.resolve())
+            yield key, _Source(name or config["algorithm"], config, result, history, place)
     elif not isinstance(runs, Mapping | list | tuple):
         raise OffrlError(
             f"Cannot read results from a {type(runs).__name__}; give a Run, a workdir, or a list or dict of those."

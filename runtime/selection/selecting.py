@@ -1,5 +1,6 @@
 """`offrl.select`: checks the request, and runs the search or opens its stored result."""
 
+import contextlib
 import dataclasses
 import math
 import numbers
@@ -22,7 +23,7 @@ from offrl.runtime.selection import own
 from offrl.runtime.selection.constraints import Constraints
 from offrl.runtime.selection.search import Search
 from offrl.runtime.selection.selection import CANDIDATES, Selection, claimed, finished
-from offrl.runtime.storage import workdir as folders
+from offrl.runtime.storage import holding
 from offrl.runtime.training.sources import check_data
 
 MIN_EPISODES, MAX_ACTIONS, MAX_EPISODE_STEPS = 10, 1000, 10_000
@@ -66,29 +67,29 @@ def select(
     options = dataclasses.replace(options, discount=scope_of(data, options.discount).discount)
     constraints = Constraints.checked(data, costs, budget, max_share, max_change, forbid)
     theirs = own.check(candidates, constraints)
-    folder = None if workdir is None else folders.checked(workdir)
-    net = constraints.applied(data)
-    search = Search(
-        net, _by_time(net, latest), options, constraints, theirs, budget_minutes, folder and folder / CANDIDATES
-    )
+    with contextlib.nullcontext() if workdir is None else holding.local_folder(workdir) as folder:
+        net = constraints.applied(data)
+        search = Search(
+            net, _by_time(net, latest), options, constraints, theirs, budget_minutes, folder and folder / CANDIDATES
+        )
 
-    plan: dict[str, Any] = {
-        "data_hash": data.hash,
-        "discount": options.discount,
-        "seed": options.seed,
-        "minutes": budget_minutes,
-    }
-    plan |= {"actions": str(data.action_space), "latest": latest, "candidates": search.own_digests or None}
-    plan |= {name: value if value != () else None for name, value in vars(constraints).items()}
-    units = {
-        name: each for name, each in (("groups", data.groups), ("times", latest and data.times)) if each is not None
-    }
-    with claimed(folder, plan | {"units": trees.digest(units) if units else None}):
-        if folder is not None and (stored := finished(folder, theirs)):
-            return stored
-        selection = search.run(progress)
-        if folder is not None:
-            selection.save(folder)
+        plan: dict[str, Any] = {
+            "data_hash": data.hash,
+            "discount": options.discount,
+            "seed": options.seed,
+            "minutes": budget_minutes,
+        }
+        plan |= {"actions": str(data.action_space), "latest": latest, "candidates": search.own_digests or None}
+        plan |= {name: value if value != () else None for name, value in vars(constraints).items()}
+        units = {
+            name: each for name, each in (("groups", data.groups), ("times", latest and data.times)) if each is not None
+        }
+        with claimed(folder, plan | {"units": trees.digest(units) if units else None}):
+            if folder is not None and (stored := finished(folder, theirs)):
+                return stored
+            selection = search.run(progress)
+            if folder is not None:
+                selection.save(folder)
     return selection
 
 

@@ -13,7 +13,7 @@ from offrl.runtime.ope.result import Estimate
 from offrl.runtime.policy.policy import Policy, load_policy
 from offrl.runtime.selection.next_test import NextTest
 from offrl.runtime.selection.rules import Rules
-from offrl.runtime.storage import files
+from offrl.runtime.storage import files, holding
 from offrl.runtime.storage import workdir as folders
 
 CANDIDATES, POLICY, RULES = "candidates", "policy", "rules"
@@ -65,7 +65,7 @@ def claimed(folder: Path | None, plan: dict[str, Any]) -> Iterator[None]:
         return
     plan = json.loads(json.dumps(plan))
     writable(folder / folders.SELECTION, "selection", lambda path: files.holds_keys(path, "format", "data_hash"))
-    with folders.locked(folder):
+    with holding.locked(folder):
         if (folder / folders.SELECTION).exists():
             saved = files.read_versioned(folder / folders.SELECTION, "selection", folders.FORMAT)
             if differing := [LABELS.get(key, key) for key, value in plan.items() if saved.get(key) != value]:

@@ -12,6 +12,7 @@ import orbax.checkpoint as ocp
 from offrl.data.errors import OffrlError, OffrlWarning
 from offrl.data.outputs import check_room
 from offrl.runtime.devices import hosts, trees
+from offrl.runtime.storage import holding
 
 
 class Checkpoint(NamedTuple):
@@ -44,6 +45,7 @@ def _manager(folder: Path) -> ocp.CheckpointManager:
 def save(folder: Path, checkpoint: Checkpoint) -> None:
     if not hosts.leads():
         return
+    holding.check(folder)
     # Numbered, because names may hold characters that the store reads as paths.
     arrays = {str(number): array for number, array in enumerate(checkpoint.arrays.values())}
     record = {"names": list(checkpoint.arrays), "digest": trees.digest(checkpoint.arrays), **checkpoint.record}
@@ -62,6 +64,7 @@ def save(folder: Path, checkpoint: Checkpoint) -> None:
             manager.save(checkpoint.step, args=items, force=True)
         except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError
             raise OffrlError(f"Cannot write a checkpoint in {folder} ({error!s:.60}...); {cure}.") from error
+    holding.upload(folder)
 
 
 def latest(folder: Path) -> Checkpoint | None:

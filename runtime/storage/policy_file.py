@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from offrl.data import stores
 from offrl.data.errors import OffrlError
 from offrl.data.outputs import writable
 from offrl.runtime.devices import trees
@@ -57,7 +58,7 @@ def write(
 def read(
     path: str | os.PathLike[str], what: str = "policy", required: set[str] = REQUIRED
 ) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    folder = Path(path).expanduser()
+    folder = stores.local(path)
     if what == "policy" and (folder / "policies").is_dir() and not (folder / f"{what}.json").exists():
         raise OffrlError(f"{folder} is a run; give one of its policies, such as {folder / 'policies' / '0'}.")
     description = files.read_versioned(folder / f"{what}.json", what, FORMAT)

@@ -5,14 +5,14 @@ import json
 import os
 import shutil
 from collections.abc import Iterator
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
-import filelock
-
+from offrl.data import stores
 from offrl.data.errors import OffrlError
 from offrl.data.outputs import writable
 from offrl.runtime.storage import files
+from offrl.runtime.storage.holding import local_folder, locked
 
 FORMAT = 3
 CONFIG, RESULT, METRICS = "config.json", "result.json", "metrics.csv"
@@ -31,7 +31,7 @@ IDENTITY = {
     "round_updates": "round_updates",
     "shards": "the number of shards, which follows from memory_budget_mb",
     "collected_in": "the environment",
-    "finetunes": "the run that it continues, the new data, new_share or warmup",
+    "finetunes": "the run that it continues, the new data, new_share, warmup or fallback",
     "started_from": "start_from or start_parts",
     "held_out": "held_out",
     "dynamics": "the dynamics model",
@@ -57,6 +57,26 @@ def checked(workdir: str | os.PathLike[str]) -> Path:
     return writable(workdir, "workdir", Path.is_dir)
 
 
+def of_a_run(name: PurePosixPath) -> bool:
+    return not name.parts or name.parts[0] in (CONFIG, SELECTION, *CONTENT)
+
+
+def is_record(name: PurePosixPath) -> bool:
+    """Whether a report reads this file."""
+    return name.name in (CONFIG, RESULT, METRICS, SELECTION, REPORT)
+
+
+def entered(workdir: str | os.PathLike[str] | None) -> contextlib.AbstractContextManager[Path | None]:
+    return contextlib.nullcontext() if workdir is None else local_folder(workdir, of_a_run)
+
+
+def description_at(workdir: str | os.PathLike[str] | None) -> dict[str, Any] | None:
+    """That of the run in a workdir, which need not exist and is not held."""
+    if workdir is not None and stores.is_url(workdir):
+        workdir = stores.Copy(workdir, lambda name: str(name) == CONFIG).folder
+    return stored(folder) if workdir is not None and (folder := checked(workdir)).exists() else None
+
+
 def stored(folder: Path) -> dict[str, Any] | None:
     """The description of the run in a folder. Without one, the folder may hold nothing that a run would replace."""
     writable(folder / CONFIG, "run", lambda path: files.holds_keys(path, "format", "data_hash", "members"))
@@ -65,19 +85,6 @@ def stored(folder: Path) -> dict[str, Any] | None:
     for name in (*CONTENT, SELECTION):
         writable(folder / name, "run")
     return None
-
-
-@contextlib.contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Makes the folder, and holds it for one process."""
-    path = writable(folder / ".lock", "workdir's lock", lambda path: not path.stat().st_size)
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = filelock.FileLock(path).acquire(blocking=False)
-    except filelock.Timeout:
-        raise OffrlError(f"Another run is writing to {folder}; wait for it, or choose another workdir.") from None
-    with lock:
-        yield
 
 
 @contextlib.contextmanager

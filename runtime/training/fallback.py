@@ -2,7 +2,7 @@
 
 import numpy as np
 
-CHECKPOINT = "best of first and last"  # what a result then says that it holds
+CHECKPOINT = "best of first and last"  # what the result of such a run says that it holds
 
 
 def has_fallen(first: np.ndarray, last: np.ndarray) -> bool:

@@ -115,7 +115,9 @@ def finetune(
     arrays = list(map(trees.to_arrays, parent.states))
     origin = {"states": trees.digest(trees.to_arrays(arrays)), "new_data": data and data.hash, "new_share": new_share}
     shapes = blueprint.state_shapes()
-    origin |= (recorded := _warmup(warmup, blueprint, saved)) | ({} if fallback else {"fallback": False})
+    origin |= (recorded := _warmup(warmup, blueprint, saved))
+    if data is None and not fallback and (not saved or "fallback" in saved["finetunes"]):
+        origin["fallback"] = False
     has_actor = Warmup.has_actor(blueprint.algorithm, parent.states[0])
     if steps <= (wait := recorded.get("warmup", 0)) and has_actor:
         notes.append(
@@ -154,7 +156,7 @@ def finetune(
 
 def _saved(folder: Any) -> Mapping[str, Any] | None:
     """The description of a fine-tuning that another release began in the workdir. The same call resumes it."""
-    saved = workdir.stored(path) if folder is not None and (path := workdir.checked(folder)).exists() else None
+    saved = workdir.description_at(folder)
     return saved if saved and saved.get("finetunes") and releases.changed_since(saved) else None
 
 

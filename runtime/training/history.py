@@ -54,14 +54,14 @@ class History:
             row = {"step": step, "member": index, "seed": member.seed, **self.in_units(index, metrics), RETURN: None}
             self.rows.append({name: row.get(name) for name in (self.rows[0] if self.rows else row)})
 
-    def score(self, scores: Mapping[str, Sequence[float]]) -> None:
-        """Puts an evaluation into the last rows. A score that is new gets a column."""
+    def score(self, scores: Mapping[str, Sequence[float]], end: int | None = None) -> None:
+        """Puts an evaluation into the last rows before `end`. A score that is new gets a column."""
         for name, values in scores.items():
             if name not in (RETURN, *self.scored):
                 self.scored.append(name)
                 for row in self.rows:
                     row[name] = None
-            for row, value in zip(self.rows[-len(self.members) :], values, strict=True):
+            for row, value in zip(self.rows[:end][-len(self.members) :], values, strict=True):
                 row[name] = value
 
     def in_units(self, index: int, metrics: Mapping[str, np.ndarray]) -> Row:

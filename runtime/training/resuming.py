@@ -10,7 +10,7 @@ from offrl.algos.settings import settings_with_code
 from offrl.data.errors import OffrlError, OffrlWarning
 from offrl.runtime.devices import hosts
 from offrl.runtime.policy import unused_settings
-from offrl.runtime.storage import releases, workdir
+from offrl.runtime.storage import holding, releases, workdir
 from offrl.runtime.training.job import Job
 from offrl.runtime.training.learner import Learner, Schedule
 from offrl.runtime.training.solver import Solver
@@ -54,7 +54,7 @@ def has_finished(job: Job, folder: Path) -> bool:
     """It refuses a folder that holds another run."""
     if (saved := workdir.holding(folder, job.description())) is None or final_result(job, folder) is None:
         return False
-    with workdir.locked(folder), opened(job, Schedule(), folder, saved, progress=False) as learner:
+    with holding.locked(folder), opened(job, Schedule(), folder, saved, progress=False) as learner:
         record(learner, folder, saved)
     return True
 

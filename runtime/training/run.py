@@ -4,10 +4,9 @@ import dataclasses
 import functools
 import os
 from collections.abc import Callable
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from offrl.data import Dataset
+from offrl.data import Dataset, stores
 from offrl.data.errors import OffrlError, unknown
 from offrl.runtime.devices import trees
 from offrl.runtime.loop.rounds import RUNNING
@@ -116,7 +115,9 @@ class Run:
         if member not in range(len(self.members)):
             raise OffrlError(f"The run's members are 0 to {len(self.members) - 1}, not {member!r}.")
         run = self.last or self
-        is_last = step == self.step and run.result.get("checkpoint") != fallback.CHECKPOINT
+        is_last = step == self.step and not (
+            run.result.get("checkpoint") == fallback.CHECKPOINT and step in self.kept.steps
+        )
         return run.policies[member] if is_last else self.kept.policy(int(step), member)
 
     def best(self, score: str = RETURN, *, lowest: bool = False) -> Run:
@@ -160,7 +161,7 @@ def load_run(path: str | os.PathLike[str], algo: Any = None) -> Run:
     from offrl.data.readers import read
     from offrl.runtime.storage import checkpoints
 
-    folder = Path(path).expanduser()
+    folder = stores.local(path, workdir.of_a_run)
     description = workdir.read_config(folder)
     if (saved := checkpoints.latest(folder / workdir.CHECKPOINTS)) is None:
         raise OffrlError(f"{folder} has no checkpoint yet; train again with the same arguments.")

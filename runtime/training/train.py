@@ -76,7 +76,7 @@ def train(
         expert: who labels states for dagger: a policy, its folder, or a function from one observation to an action.
         start_from: a run, a policy or the folder of one, of any method, whose weights this run begins with.
         start_parts: of "actor", "critics", "value" and "encoder", those to take. By default, all that both have.
-        workdir: where to save, and resume from. Without it nothing is written.
+        workdir: where to save, and resume from: a folder, or a gs:// or s3:// URL.
         evaluate: a function from a policy to scores by name. They join the history at each evaluation.
         keep: the policies that `run.policy_at` has: the "last", "all" that are evaluated, or one every so many steps.
         callback: is shown a `Round` after each, with its `step`, `metrics`, `states` and `policies`. True ends the run.
@@ -139,7 +139,7 @@ def plan(
         check_dataset(data)
     if dynamics is not None:
         dynamics = as_dynamics(dynamics)
-    stored = None if workdir is None or not (folder := folders.checked(workdir)).exists() else folders.stored(folder)
+    stored = folders.description_at(workdir)
     learning |= {"sweep": sweep, "round_updates": round_updates, "dynamics": dynamics, "stored": stored}
     return dataclasses.replace(make_job(algo, data, settings=config, **learning), split_batch=bool(split_batch))
 
@@ -167,9 +167,9 @@ def execute(
     if (asked := checked_references(reference_scores)) and job.env is None:
         raise OffrlError("reference_scores normalise the returns in an environment; give an env, or drop them.")
     references, notes = (asked, []) if asked else job.reference_scores()
-    folder = None if workdir is None else folders.checked(workdir)
-    written, progress, wandb = (folder, progress, wandb) if hosts.leads() else (None, False, None)
     with contextlib.ExitStack() as stack:
+        folder = stack.enter_context(folders.entered(workdir))
+        written, progress, wandb = (folder, progress, wandb) if hosts.leads() else (None, False, None)
         saved = None
         if written is not None:
             saved = stack.enter_context(folders.claimed(written, job.description()))
@@ -185,7 +185,7 @@ def execute(
             resuming.check_scoring(folder, earlier, schedule.episodes, asked)
         changes = resuming.record(learner, written, saved) if written else []
         if progress and learner.step:
-            print(f"Resuming {folder} from step {learner.step:,}.", file=sys.stderr)
+            print(f"Resuming {os.fspath(workdir or '')} from step {learner.step:,}.", file=sys.stderr)
         setup_seconds = time.perf_counter() - started
         if not earlier:
             learner.run([stack.enter_context(each) for each in _writers(learner, written, wandb)], progress)

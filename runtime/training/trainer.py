@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +27,7 @@ from offrl.runtime.policy.policy import Policy
 from offrl.runtime.policy.programs import PARTS, Program
 from offrl.runtime.storage import workdir
 from offrl.runtime.storage.writers import LABELS, Row, Writer
-from offrl.runtime.training import fallback, probes
+from offrl.runtime.training import fallback, overlap, probes
 from offrl.runtime.training.experience import Experience, empty_buffers
 from offrl.runtime.training.feed import Feed
 from offrl.runtime.training.history import Q_CEILING, RETURN
@@ -64,6 +65,9 @@ class Trainer(Learner, Callbacks):
         self.kept = Kept(folder, None if blueprint.algorithm.builtin else blueprint.algorithm.module)
         self._writers: list[Writer] = []
         self._unscored = False  # the last rows await an evaluation, which a resumed run makes up for
+        self._overlaps = overlap.suits(job) and not (schedule.evaluate or schedule.eager)
+        self._scoring: tuple[Future[Any], int] | None = None  # an evaluation under way, and where its rows end
+        self._written = 0  # rows
         self._fallen: list[int] = []  # the members that have their first states back
         self._feed = Feed(job, layout, folder and folder / workdir.PREPARED, progress)
         self._held_out = job.held_out and self._feed.table_of(job.held_out)
@@ -115,16 +119,17 @@ class Trainer(Learner, Callbacks):
         self._loop.resume()
 
     def run(self, writers: list[Writer], progress: bool) -> None:
-        self._writers = writers
+        self._writers, self._written = writers, len(self.history.rows) - self._unscored * len(self.job.members)
         if self._unscored:
             self._score()
-            self._write(self.history.rows[-len(self.job.members) :])
+            self._write()
         with jax.disable_jit() if self.schedule.eager else contextlib.nullcontext():
             self._loop.run(self.job.blueprint.algorithm.name, progress)
         if self.finished and self.scores is None and not self.interrupted:
             self.evaluate()
         if self.finished and self.job.fallback and not self.interrupted:
-            self._fall_back()
+            with self._saving_on_errors():
+                self._fall_back()
 
     def before_round(self) -> None:
         self.episode_returns = self.scores = None
@@ -138,7 +143,6 @@ class Trainer(Learner, Callbacks):
             self._note_stops()
         if schedule.keep_every and passed(schedule.keep_every):
             self._keep()
-        known = len(self.history.rows)
         with self._saving_on_errors():
             try:
                 self._call_back(metrics)
@@ -146,9 +150,12 @@ class Trainer(Learner, Callbacks):
                 self._unscored = passed(schedule.eval_every) or self.finished
                 if self._unscored or saving or passed(schedule.log_every):
                     self._add_rows(metrics)
-            if self._unscored and not self.interrupted:
-                self._score()
-        return self._write(self.history.rows[known:])
+            if self._scoring or self._unscored:
+                with self._loop.whole_meanwhile():
+                    self._finish_scoring(wait=self._unscored or saving)
+                    if self._unscored and not self.interrupted:
+                        self._score(overlapping=self._overlaps and not self.finished)
+        return self._write()
 
     def snapshot(self) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
         arrays, record = self._experience.snapshot()
@@ -180,7 +187,7 @@ class Trainer(Learner, Callbacks):
         if self.job.sampling.patience:
             last = self.history.rows[-len(self.job.members) :]
             return {"checkpoint": "lowest held-out loss", "chosen_steps": [int(row[KEPT_STEP] or 0) for row in last]}
-        if self._fallen:
+        if self.job.fallback and self.finished and not self.interrupted:
             ends = [self.step if member.stopped_at is None else member.stopped_at for member in self.history.members]
             steps = [0 if index in self._fallen else end for index, end in enumerate(ends)]
             return {"checkpoint": fallback.CHECKPOINT, "chosen_steps": steps}
@@ -206,6 +213,7 @@ class Trainer(Learner, Callbacks):
             self._keep()
             self._fallen += fallen
             self.population.replace_states({index: starts[index] for index in fallen})
+            self.episode_returns = self.scores = None
             for index in fallen:
                 self.history.note_member("fallen", index, fallback.note(first[index], last[index], self.step, index))
             self._loop.save()
@@ -226,14 +234,28 @@ class Trainer(Learner, Callbacks):
                 values |= self._probe(self.population.latest_states())
         self.history.add(self.step, values)
 
-    def _score(self) -> None:
+    def _score(self, overlapping: bool = False) -> None:
+        """An overlapping one leaves the rows unscored, so a checkpoint of this step says that they are."""
+        if overlapping:
+            states = self.states()
+            self._scoring = overlap.on_host(lambda: self.play(self.actors_of(states))[1]), len(self.history.rows)
+            return
         self.evaluate()
         self.history.score(self.scores or {})
         self._unscored = False
 
-    def _write(self, rows: list[Row]) -> dict[str, float] | None:
+    def _finish_scoring(self, wait: bool) -> None:
+        if self._scoring and (wait or self._scoring[0].done()):
+            (future, end), self._scoring = self._scoring, None
+            with self.stopwatch.timing("evaluation"):
+                self.history.score(future.result(), end)
+
+    def _write(self) -> dict[str, float] | None:
+        """The rows that are new. They wait for an evaluation that is under way."""
+        rows = [] if self._scoring else self.history.rows[self._written :]
         for writer in self._writers if rows else ():
             writer.write(rows)
+        self._written += len(rows)
         return self.history.latest() if rows else None
 
     def _read(self, metrics: Metrics) -> dict[str, np.ndarray]:

@@ -4,14 +4,13 @@ import dataclasses
 import os
 import re
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from offrl import nets
 from offrl.algos import chunks
-from offrl.data import Dataset
+from offrl.data import Dataset, stores
 from offrl.data.actions import ContinuousActions
 from offrl.data.codec import Codec
 from offrl.data.errors import OffrlError, unknown
@@ -44,7 +43,8 @@ class WarmStart:
         from offrl.runtime.training.run import load_run
 
         if isinstance(source, str | os.PathLike):
-            source = (load_run if (Path(source).expanduser() / workdir.CONFIG).exists() else load_policy)(source)
+            folder = stores.local(source)
+            source = (load_run if (folder / workdir.CONFIG).exists() else load_policy)(folder)
         if not (policies := [source] if isinstance(source, Policy) else getattr(source, "policies", None)):
             raise OffrlError(f"start_from takes a run, a policy or the folder of one, not {type(source).__name__}.")
         if not _networks(policies[0]):

@@ -59,3 +59,23 @@ def test_killing_one_and_starting_again_resumes(command, tmp_path):
     for name in ("killed", "whole"):
         assert [process.wait(300) for process in start(name)] == [0, 0]
     assert_same(*(offrl.load_run(tmp_path / name).states for name in ("killed", "whole")))
+
+
+def test_slurms_tasks_find_each_other_and_all_save_when_one_is_terminated(command, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    slurm = {"SLURM_JOB_ID": "1", "SLURM_STEP_NODELIST": "127.0.0.1", "SLURM_NTASKS": "2", "SLURM_LOCALID": "0"}
+    slurm |= {"JAX_COORDINATOR_PORT": str(port), "JAX_COORDINATOR_BIND_ADDRESS": f"127.0.0.1:{port}"}
+    arguments = ["--distributed", "--seeds=2", "--steps=100000000", "--log_every=100", f"--workdir={tmp_path / 'run'}"]
+    tasks = [subprocess.Popen([*command, *arguments], env=os.environ | slurm | {"SLURM_PROCID": n}) for n in "01"]
+    try:
+        while not (metrics := tmp_path / "run" / "metrics.csv").exists() or len(metrics.read_text()) < 2000:
+            assert tasks[0].poll() is None
+            time.sleep(0.1)
+        tasks[1].terminate()
+        assert [task.wait(120) for task in tasks] == [143, 143]
+    finally:
+        for task in tasks:
+            task.kill()
+            task.wait()
+    assert offrl.load_run(tmp_path / "run").step == int(metrics.read_text().splitlines()[-1].partition(",")[0])

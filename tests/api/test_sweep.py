@@ -2,6 +2,7 @@ import html
 import json
 import signal
 import time
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -12,6 +13,7 @@ import offrl
 from offrl import OffrlError
 from offrl.cli import main
 from offrl.runtime.report import statistics
+from offrl.sweeping import Cell
 
 
 @pytest.fixture
@@ -75,3 +77,28 @@ def test_a_sweep_that_streams_its_log_runs_again_with_its_environments_arguments
         assert row["status"] == status
         assert -17 < row["returns"][0] < 0  # the cost of one step
     assert json.loads(next(tmp_path.rglob("config.json")).read_text())["shards"] > 1
+
+
+@pytest.mark.slow
+def test_a_failed_job_is_one_line_with_its_log(log, tmp_path):
+    class Moving(submitit.LocalExecutor):
+        def submit_array(self, cells):
+            Path(log).rename(tmp_path / "moved")
+            return super().submit_array(cells)
+
+    (cell,) = offrl.sweep("bc", log, tmp_path / "grid", steps=4, executor=Moving(tmp_path / "jobs"))
+    cause, _, path = cell["error"].partition(" (log: ")
+    assert cause == f"OffrlError: {log}: there is no such file or folder; check the path, or give a Minari id."
+    assert "Traceback" in Path(path.removesuffix(")")).read_text()
+
+
+def test_a_cell_is_queued_again_for_as_long_as_it_gets_further(tmp_path):
+    cell = Cell(tmp_path, "bc", "demo/cartpole", {}, {}, {})
+    (tmp_path / "checkpoints").mkdir()
+    for step in range(200):
+        (tmp_path / "checkpoints" / str(step // 5)).touch()
+        cell = cell.checkpoint().function
+    for _ in range(5):
+        cell = cell.checkpoint().function
+    with pytest.raises(OffrlError, match="queued 10 times without reaching a checkpoint"):
+        cell.checkpoint()

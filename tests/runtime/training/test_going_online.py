@@ -11,7 +11,7 @@ import offrl
 from offrl.algos.continuous import auto
 from offrl.data.sampling import Sampling
 from offrl.runtime.training import fallback
-from tests.helpers import Patience, assert_same, patience_log, train
+from tests.helpers import Patience, assert_same, failing, patience_log, train
 
 QUIET = {"progress": False, "round_updates": 8, "episodes": 2, "env": Patience}
 
@@ -63,6 +63,13 @@ def test_a_member_that_fell_gets_its_first_policy_back(parent, tmp_path):
         assert_same(run.states[0], parent.states[0])
         assert run.history["return"].tolist() == returns([run.policy_at(8, 0), run.policy_at(8, 1)])
         assert run.history["return"].tolist() == pytest.approx([-0.6, 0.6])
+
+
+def test_ctrl_c_during_the_comparison_returns_the_run(parent):
+    # Each of two members takes 8 steps, and then plays two episodes of two steps.
+    with pytest.warns(offrl.OffrlWarning, match="Interrupted at step 8"):
+        tuned = offrl.finetune(parent, steps=8, **QUIET | {"env": failing(Patience, 2 * (8 + 4))})
+    assert (tuned.returns, tuned.result["checkpoint"]) == (pytest.approx([-0.6, 0.6]), "last")
 
 
 def test_a_kill_after_the_fallback_loses_nothing(parent, tmp_path):

@@ -1,0 +1,33 @@
+"""Evaluations on the host's cores while an accelerator trains on. On a CPU the two would only take turns."""
+
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+
+import jax
+
+from offrl.runtime.devices import hosts
+from offrl.runtime.training.job import Job
+
+
+def has_accelerator() -> bool:
+    platforms = jax.config.values["jax_platforms"]
+    return jax.default_backend() != "cpu" and (not platforms or "cpu" in platforms)
+
+
+def suits(job: Job) -> bool:
+    """A user's factory may not expect another thread, and convolutions and planners would be slow on the host."""
+    heavy = job.blueprint.algorithm.model_based or any(field.spatial for field in job.blueprint.codec.fields)
+    return isinstance(job.env, str) and not heavy and not hosts.several() and has_accelerator()
+
+
+def on_host[T](function: Callable[[], T]) -> Future[T]:
+    """On a thread, and with arrays on the CPU: on the accelerator each action would wait for a round."""
+
+    def run() -> T:
+        with jax.default_device(jax.devices("cpu")[0]):
+            return function()
+
+    thread = ThreadPoolExecutor(1)
+    future = thread.submit(run)
+    thread.shutdown(wait=False)
+    return future
