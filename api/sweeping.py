@@ -1,8 +1,10 @@
 """`offrl.sweep`: a grid of algorithms, datasets and settings, with a workdir for each cell."""
 
+import contextlib
 import dataclasses
 import functools
 import inspect
+import io
 import itertools
 import os
 import re
@@ -143,7 +145,8 @@ def _on_cluster(cells: list[Cell], executor: Any) -> dict[Path, str]:
     from submitit.core.utils import FailedJobError, FailedSubmissionError
 
     try:
-        jobs = executor.submit_array(cells)
+        with contextlib.redirect_stderr(io.StringIO()):  # submitit prints what it then raises
+            jobs = executor.submit_array(cells)
     except (FailedJobError, FailedSubmissionError) as error:
         raise OffrlError(f"Cannot submit the jobs: {_last_line(str(error))}") from None
     errors = {}
