@@ -33,6 +33,7 @@ setup(
         "orbax-checkpoint>=0.12.13",
         "pandas>=3.1",
         "pillow>=13",  # minari's storages import it without declaring it
+        "pooch>=1.9",
         "psutil>=7.2",
         "pyarrow>=27",
         "python-calamine>=0.12",
