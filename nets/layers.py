@@ -65,6 +65,7 @@ class MLP(nn.Module):
     layer_norm: bool = False
     dropout: float = 0.0
     activation: Callable[[Array], Array] = nn.relu
+    late_norm: bool = False  # LayerNorm follows the activation
 
     @nn.compact
     def __call__(self, *parts: Array) -> Array:
@@ -76,9 +77,11 @@ class MLP(nn.Module):
             # Without a bias, LayerNorm forgets the inputs' length, and the network jumps where they pass through zero.
             bias_init = nn.initializers.normal((2 / size) ** 0.5) if self.layer_norm else nn.initializers.zeros
             features = Dense(size, self.precision, bias_init=bias_init, name=f"layer_{depth}")(*parts)
-            if self.layer_norm:
+            if self.layer_norm and not self.late_norm:
                 features = nn.LayerNorm(name=f"norm_{depth}")(features)
             features = self.activation(features)
+            if self.layer_norm and self.late_norm:  # named apart, so that neither order takes the other's weights
+                features = nn.LayerNorm(name=f"late_norm_{depth}")(features)
             features = nn.Dropout(self.dropout, deterministic=not self.has_rng("dropout"))(features)
             parts = (features,)
         return features

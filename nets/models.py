@@ -36,6 +36,7 @@ class Torso(nn.Module):
     layer_norm: bool = False
     dropout: float = 0.0
     network: str | nn.Module = "mlp"
+    late_norm: bool = False
 
     @nn.compact
     def __call__(self, observations: Observations, actions: Array | None = None) -> Array:
@@ -43,7 +44,10 @@ class Torso(nn.Module):
         parts = [features] if actions is None else [features, actions]
         if isinstance(self.network, nn.Module):
             return on_rows(self.network, MLP(())(*parts))
-        return MLP(self.hidden_sizes, self.precision, self.layer_norm, self.dropout, name="mlp")(*parts)
+        mlp = MLP(
+            self.hidden_sizes, self.precision, self.layer_norm, self.dropout, late_norm=self.late_norm, name="mlp"
+        )
+        return mlp(*parts)
 
 
 class Actor(nn.Module):

@@ -58,13 +58,13 @@ class State(struct.PyTreeNode):
         return cls(jnp.int32(0), *trained, critics, **more)
 
 
-def make_critics(key: Array, spec: Spec, config: CriticConfig) -> nets.Network:
-    return nets.critics(key, spec, config, config.critics, layer_norm=config.critic_layer_norm)
+def make_critics(key: Array, spec: Spec, config: CriticConfig, **options: Any) -> nets.Network:
+    return nets.critics(key, spec, config, config.critics, layer_norm=config.critic_layer_norm, **options)
 
 
-def make_gaussian_actor(key: Array, spec: Spec, config: Any) -> nets.Network:
+def make_gaussian_actor(key: Array, spec: Spec, config: Any, **head_options: Any) -> nets.Network:
     """For a config with `tanh_mean` and `actor_dropout`. It is categorical where actions are discrete."""
-    head = functools.partial(nets.heads.Gaussian, tanh_mean=config.tanh_mean)
+    head = functools.partial(nets.heads.Gaussian, tanh_mean=config.tanh_mean, **head_options)
     return nets.actor(key, spec, config, head, dropout=config.actor_dropout)
 
 

@@ -38,6 +38,7 @@ class Config(sac.Config):
     gap_threshold: float = traced(0.0, "The gap that the Lagrange form allows.", ANY)
     proposals: int = static(3, "The number of proposed actions of each of three kinds. They take most of the time.")
     backup_actions: int = static(1, "The backup takes the best of this many draws of the next action.")
+    rescaled_std: bool = static(False, "The policy's log standard deviation has a learned gain and offset, as in CORL.")
     cloning_share: float = traced(
         0.04, "For this share of `total_steps`, the actor only follows the behaviour.", "[0, 1]"
     )
@@ -65,7 +66,8 @@ class State(sac.State):
 
 
 def init(key: Array, spec: Spec, config: Config) -> State:
-    return State(**vars(sac.init(key, spec, config)), log_multiplier=Adam.create(jnp.zeros(())))
+    head = nets.heads.RescaledTanhGaussian if config.rescaled_std else nets.heads.TanhGaussian
+    return State(**vars(sac.init(key, spec, config, head)), log_multiplier=Adam.create(jnp.zeros(())))
 
 
 def actor_loss(actor: nets.Network, state: State, batch: Batch, key: Array, config: Config) -> tuple[Array, Metrics]:

@@ -6,10 +6,10 @@ Never asks for the value of an action that is not in the log. With A = min_i Qt_
     L(π) = -E[min(exp(βA), 100) log π(a|s)]
     L(Q) = E[Σ_i (Q_i(s,a) - r - γ V(s'))²]
 
-All three losses read the V from before the update, where the authors' code steps V first: that saves a forward pass and
-lets the three run side by side. The presets have the authors' settings, which suit a million updates. The defaults take
-larger steps on standardised observations and rewards, raise β where episodes are short, and put no tanh on the
-Gaussian's mean, which is slow to fit actions at the bounds.
+All three losses read the V from before the update, as in CORL, where the authors' code steps V first: that saves a
+forward pass and lets the three run side by side. The presets have the authors' settings, which suit a million updates.
+The defaults take larger steps on standardised observations and rewards, raise β where episodes are short, and put no
+tanh on the Gaussian's mean, which is slow to fit actions at the bounds.
 
 With `chunk`, a is several actions and r their discounted rewards, as `chunks` sets out. One action then has no density.
 """
@@ -37,6 +37,7 @@ class Config(chunks.Config, actor_critic.Config):
     max_weight: float = traced(100.0, "The cap on the advantage weights.", POSITIVE)
     actor_dropout: float = static(0.0, "The dropout rate after each of the actor's hidden layers.", "[0, 1)")
     tanh_mean: bool = static(False, "Squashes the Gaussian's mean into the bounds, where otherwise it is clipped.")
+    fixed_std: bool = static(False, "The Gaussian keeps its first width, so L(π) is a weighted squared error.")
     value_layer_norm: bool = static(False, "Puts LayerNorm in V's hidden layers.")
 
     batch_size: int = 256
@@ -78,7 +79,7 @@ class State(actor_critic.State):
 def init(key: Array, spec: Spec, config: Config) -> State:
     spec = chunks.widened(spec, config)
     actor_key, critic_key, value_key = jax.random.split(key, 3)
-    actor = actor_critic.make_gaussian_actor(actor_key, spec, config)
+    actor = actor_critic.make_gaussian_actor(actor_key, spec, config, fixed_std=config.fixed_std)
     critics = actor_critic.make_critics(critic_key, spec, config)
     value = nets.value(value_key, spec, config, layer_norm=config.value_layer_norm)
     return State(

@@ -5,7 +5,9 @@
     L(Q) = E[Σ_i (Q_i(s,a) - r - γ (min_i Qt_i(s',a') - β₂ |a' - a'_log|²))²]
     L(π) = E[β₁ |π(s) - a|²] - E[min_i Q_i(s,π(s))] / E|min_i Q_i(s,π(s))|
 
-The squares are summed over the action's dimensions. The paper tunes β₁ and β₂ for each log.
+The squares are summed over the action's dimensions. The paper tunes β₁ and β₂ for each log: a robot's
+preset has those of its medium log, and `antmaze` those of the U-maze. The presets also follow the authors' code in
+where LayerNorm stands and when the actor moves.
 """
 
 import jax
@@ -15,11 +17,11 @@ from jax import Array
 
 from offrl import nets
 from offrl.algos import losses
-from offrl.algos.config import traced
+from offrl.algos.config import static, traced
 from offrl.algos.continuous import actor_critic, td3
 from offrl.algos.interface import Metrics
 from offrl.algos.optim import LearningRate
-from offrl.data import Batch
+from offrl.data import Batch, Spec
 from offrl.data.sampling import Sampling
 
 
@@ -27,6 +29,8 @@ from offrl.data.sampling import Sampling
 class Config(td3.Config):
     actor_penalty: float = traced(0.02, "The weight β₁ of the actor's distance from the log. Larger values clone it.")
     critic_penalty: float = traced(0.01, "The weight β₂ of that distance in the target, in scaled rewards.")
+    late_layer_norm: bool = static(False, "The critics' LayerNorm follows each ReLU, where otherwise it precedes it.")
+    actor_leads: bool = static(False, "The actor moves at the start of each period, and its target a period later.")
 
     batch_size: int = 256
     hidden_sizes: tuple[int, ...] = (256, 256)
@@ -38,11 +42,20 @@ class Config(td3.Config):
     critic_layer_norm: bool = True
 
 
-_PAPER = {"observation_scaling": "none", "reward_scaling": "none", "hidden_sizes": (256, 256, 256), "batch_size": 1024}
+_PAPER = {
+    "observation_scaling": "none",
+    "reward_scaling": "none",
+    "hidden_sizes": (256, 256, 256),
+    "batch_size": 1024,
+    "late_layer_norm": True,
+    "actor_leads": True,
+}
+_SPARSE = {"batch_size": 256, "discount": 0.999, "actor_learning_rate": 3e-4, "critic_learning_rate": 5e-5}
 PRESETS = {
     "halfcheetah": {**_PAPER, "actor_penalty": 0.001, "critic_penalty": 0.01},
     "hopper": {**_PAPER, "actor_penalty": 0.01, "critic_penalty": 0.01},
     "walker2d": {**_PAPER, "actor_penalty": 0.05, "critic_penalty": 0.1},
+    "antmaze": {**_PAPER, **_SPARSE, "reward_scale": 100.0, "actor_penalty": 0.003, "critic_penalty": 0.002},
 }
 
 
@@ -50,7 +63,11 @@ def sampling(config: Config) -> Sampling:
     return Sampling("sarsa")
 
 
-State, init = td3.State, td3.init
+State = td3.State
+
+
+def init(key: Array, spec: Spec, config: Config) -> td3.State:
+    return td3.init(key, spec, config, late_norm=config.late_layer_norm)
 
 
 def actor_loss(actor: nets.Network, critics: nets.Network, batch: Batch, config: Config) -> Array:
@@ -76,6 +93,7 @@ def update(state: td3.State, batch: Batch, key: Array, config: Config) -> tuple[
         lambda actor, critics: actor_loss(actor, critics, batch, config),
         lambda critics: critic_loss(critics, state, batch, key, config),
         config,
+        config.actor_leads,
     )
 
 

@@ -61,9 +61,9 @@ def sampling(config: Config) -> Sampling:
     return Sampling(online=True)
 
 
-def init(key: Array, spec: Spec, config: Config) -> State:
+def init(key: Array, spec: Spec, config: Config, head: Callable[[int], Any] = nets.heads.TanhGaussian) -> State:
     actor_key, critic_key = jax.random.split(key)
-    actor = nets.actor(actor_key, spec, config, nets.heads.TanhGaussian)
+    actor = nets.actor(actor_key, spec, config, head)
     critics = actor_critic.make_critics(critic_key, spec, config)
     log_alpha = Adam.create(jnp.log(jnp.float32(config.initial_alpha)))
     return State.create(actor, critics, config.optimizer, log_alpha=log_alpha)

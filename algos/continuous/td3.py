@@ -10,6 +10,7 @@ On a log nothing keeps it near the logged actions; `td3_bc` and `rebrac` add tha
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -57,10 +58,10 @@ def sampling(config: Config) -> Sampling:
     return Sampling(online=True)
 
 
-def init(key: Array, spec: Spec, config: Config) -> State:
+def init(key: Array, spec: Spec, config: Config, **critic_options: Any) -> State:
     actor_key, critic_key = jax.random.split(key)
     actor = nets.actor(actor_key, spec, config, nets.heads.Deterministic)
-    critics = actor_critic.make_critics(critic_key, spec, config)
+    critics = actor_critic.make_critics(critic_key, spec, config, **critic_options)
     return State.create(actor, critics, config.optimizer, target_actor=actor, last_actor_loss=jnp.float32(0))
 
 
@@ -79,15 +80,20 @@ def critic_loss(critics: nets.Network, state: State, batch: Batch, key: Array, c
     return actor_critic.td_loss(critics(batch.observations, batch.actions), batch, next_values, config)
 
 
-def step(state: State, actor_loss: ActorLoss, critic_loss: Loss, config: Config) -> tuple[State, Metrics]:
-    """A step on the critics and, once in `actor_period`, on the actor under the new critics and on the targets."""
+def step(
+    state: State, actor_loss: ActorLoss, critic_loss: Loss, config: Config, leads: bool = False
+) -> tuple[State, Metrics]:
+    """A step on the critics and, once in `actor_period`, on the actor under the new critics and on the targets.
+
+    An actor that `leads` moves at the start of each period, and its target moves towards where it was before.
+    """
 
     def move_actor_and_targets(state: State) -> State:
         loss, gradients = jax.value_and_grad(actor_loss)(state.actor.params, state.critics.params)
         actor = state.actor.step(gradients, actor_critic.actor_rate(state.step, config))
         return state.replace(
             actor=actor,
-            target_actor=polyak(actor.params, state.target_actor, config.target_rate),
+            target_actor=polyak((state.actor if leads else actor).params, state.target_actor, config.target_rate),
             target_critics=polyak(state.critics.params, state.target_critics, config.target_rate),
             last_actor_loss=loss,
         )
@@ -95,7 +101,8 @@ def step(state: State, actor_loss: ActorLoss, critic_loss: Loss, config: Config)
     gradients, metrics = jax.grad(critic_loss, has_aux=True)(state.critics.params)
     critics = actor_critic.step_critic(state.critics, gradients, state.step, config)
     state = state.replace(step=state.step + 1, critics=critics)
-    state = jax.lax.cond(state.step % config.actor_period == 0, move_actor_and_targets, lambda state: state, state)
+    due = (state.step - 1 if leads else state.step) % config.actor_period == 0
+    state = jax.lax.cond(due, move_actor_and_targets, lambda state: state, state)
     return state, {"actor_loss": state.last_actor_loss, **metrics}
 
 

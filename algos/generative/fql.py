@@ -30,6 +30,7 @@ from offrl.data import Batch, Spec
 @struct.dataclass
 class Config(chunks.Config, actor_critic.Config):
     q_weight: float = traced(10.0, "The weight w of Q in the actor's loss. At 0 the policy clones the log.")
+    relative_q: bool = static(True, "Divides that Q by its mean size. The paper's benchmark runs do not.")
     sampler_steps: int = static(10, "The number of Euler steps along the flow.")
     candidates: int = static(1, "The policy acts with the best of this many draws under Q; 1 turns that off.")
     backup: str = static("mean", "How the target critics are combined.", ("mean", "min"))
@@ -73,7 +74,7 @@ def actor_loss(actor: nets.Network, state: State, batch: Batch, key: Array, conf
     actions = actor(batch.observations).unclipped(noise)
     distillation = jnp.square(actions - state.behaviour.params(batch.observations).generate(noise)).mean()
     q_values = state.critics.params(batch.observations, actions.clip(-1, 1)).mean(0)
-    loss = distillation - config.q_weight * losses.relative_value(q_values)
+    loss = distillation - config.q_weight * (losses.relative_value(q_values) if config.relative_q else q_values.mean())
     return loss, {"actor_loss": loss, "distillation_loss": distillation}
 
 

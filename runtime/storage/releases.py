@@ -29,6 +29,7 @@ FORMER_DEFAULTS: dict[tuple[str, str] | None, dict[str, list[Any]]] = {
         "hidden_sizes": [[256, 256, 256]],
         "proposals": [10],
     },
+    ("rebrac", "continuous"): {"late_layer_norm": [False], "actor_leads": [False]},
 }
 
 
@@ -63,8 +64,10 @@ def former_defaults(saved: Mapping[str, Any]) -> dict[str, Any]:
     """The settings in which a run has the default of an earlier release that began it. The same call resumes it."""
     if not changed_since(saved):
         return {}
-    former = FORMER_DEFAULTS[None] | FORMER_DEFAULTS.get((saved["algorithm"], saved["codec"]["actions"]["kind"]), {})
-    return {name: value for name, value in saved["config"].items() if value in former.get(name, ())}
+    own = FORMER_DEFAULTS.get((saved["algorithm"], saved["codec"]["actions"]["kind"]), {})
+    # A run from before one of its algorithm's settings behaved as that setting's first value does.
+    former, config = FORMER_DEFAULTS[None] | own, {name: values[0] for name, values in own.items()} | saved["config"]
+    return {name: value for name, value in config.items() if value in former.get(name, ())}
 
 
 def note(change: Mapping[str, Any]) -> str:

@@ -85,6 +85,8 @@ def test_fql_losses():
     config, batch = fql.Config(q_weight=4.0, discount=0.5), BATCH._replace(observations=jnp.array([[0.0], [2]]))
     # The same noise cancels. The clipped actions, -1 and 1, are worth -1 and 4.
     assert fql.actor_loss(actor, state, batch, KEY, config)[0] == approx((45**2 + 15**2) / 2 - 4 * 1.5 / 2.5)
+    plain = fql.actor_loss(actor, state, batch, KEY, config.replace(relative_q=False))[0]
+    assert plain == approx((45**2 + 15**2) / 2 - 4 * 1.5)
     assert fql.critic_loss(critics, state, BATCH, KEY, config)[0] == approx(td_error(5.25))
     assert fql.critic_loss(critics, state, BATCH, KEY, config.replace(backup="min"))[0] == approx(td_error(3.75))
 
