@@ -1,20 +1,32 @@
-"""Algorithms by tasks by seeds on D4RL or Minari, with each paper's preset, beside the published scores.
+"""Methods by tasks by seeds on D4RL or Minari, each under the record of its published score.
 
-Tasks are names or groups from `d4rl_tasks`. D4RL's files are read from --data_dir, and Minari's ids are downloaded.
+Tasks are names or groups from `d4rl_tasks`. It says how long it will take, and then fetches the data that it lacks.
 """
 
-from collections.abc import Iterator
+import dataclasses
+import functools
+import hashlib
+import json
+import math
+import sys
 from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
 from ml_collections import ConfigDict
 
-from offrl.algos import registry
+import offrl
+from offrl.algos.settings import settings_of
+from offrl.data.arguments import whole_number
+from offrl.data.errors import unknown
+from offrl.data.readers.download import fetch_minari
 from offrl.envs.pool import make_env
 from offrl.experiments import figures
+from offrl.experiments.benchmarks.d4rl_cells import Cell, given_settings
+from offrl.experiments.benchmarks.d4rl_files import SERVER, File
 from offrl.experiments.benchmarks.d4rl_tasks import GROUPS, TASKS
-from offrl.experiments.launch import Rows, chosen, launch, save, sizes, train
+from offrl.experiments.benchmarks.d4rl_timing import in_words, seconds_left
+from offrl.experiments.launch import Rows, chosen, launch, save, train
 
 
 def get_config() -> ConfigDict:
@@ -23,12 +35,18 @@ def get_config() -> ConfigDict:
             "tasks": "locomotion",
             "algos": "bc,td3_bc,awac,cql,iql,rebrac,dt",
             "data_dir": "~/.d4rl/datasets",
+            "server": SERVER,  # of D4RL's files; an empty one fetches none
+            "estimate": True,  # times each method before anything else
+            "dry_run": False,  # lists the runs, and neither fetches nor trains
+            "evaluations": 1,  # in each run; the table has the last
+            # These depart from a record, and 0 or an empty value keeps to it.
+            "seeds": 4,
+            "steps": 0,
+            "episodes": 0,
             "env": "",  # a Gymnasium id in place of each task's own
-            "seeds": 3,
-            "steps": 1_000_000,
-            "episodes": 20,
-            "presets": True,
-            "width": 0,  # of two hidden layers, in place of the preset's
+            "presets": True,  # without them, each algorithm has its defaults
+            "width": 0,  # of two hidden layers
+            "settings": "{}",  # JSON, for every algorithm that has them
         }
     )
 
@@ -37,26 +55,79 @@ def task_names(listed: str) -> list[str]:
     return chosen("task", listed, TASKS, GROUPS)
 
 
-def on_task(config: ConfigDict, name: str, data: Any, workdir: Path | None) -> Iterator[dict[str, Any]]:
-    task = TASKS[name]
-    for algo in config.algos.split(","):
-        known = registry.resolve(algo, registry.CONTINUOUS).presets if config.presets else {}
-        preset = next((preset for preset in task.presets if preset in known), None)
-        options = {"seeds": config.seeds, "env": config.env or task.env, "episodes": config.episodes}
-        run = train(f"{name}/{algo}", workdir, algo, data, config.steps, preset=preset, config=sizes(config), **options)
-        score = run.scores[0] if run.scores else None
-        yield {
-            "task": name,
-            "version": task.version,
-            "algo": algo,
-            "preset": preset,
-            "return": score and score.mean,
-            "low": score and score.low,
-            "high": score and score.high,
-            "normalised": score and score.normalized,
-            "published": task.published.get(algo),
-            "flags": "; ".join(task.flags(data, config.env)),
-        }
+def plan(config: ConfigDict) -> list[Cell]:
+    """A run takes hours, so whatever is wrong is named before the first one."""
+    for name, least in {"evaluations": 1, "seeds": 1, "steps": 0, "episodes": 0}.items():
+        whole_number(name, config[name], least)
+    cells = [Cell.of(name, algo, config) for name in task_names(config.tasks) for algo in config.algos.split(",")]
+    known = {name for cell in cells for name in settings_of(cell.config)}
+    for name in given_settings(config).keys() - known:
+        raise unknown("setting", name, known)
+    for env in {cell.env for cell in cells}:
+        make_env(env).close()
+    for cell in cells if not (config.server or config.dry_run) else ():
+        cell.task.locate(config.data_dir)
+    return cells
+
+
+def announce(cells: list[Cell], config: ConfigDict, workdir: Path | None) -> list[str | None]:
+    """Says what is still to do, and returns each cell's time."""
+    files = {cell.task.source for cell in cells if isinstance(cell.task.source, File)}
+    if missing := [file.size for file in files if not file.under(config.data_dir).exists()]:
+        print(f"To download into {config.data_dir}: {sum(missing) / 1e6:,.0f} MB.", file=sys.stderr)
+    if not config.estimate:
+        return [None] * len(cells)
+    print("Timing a few updates of each method.", file=sys.stderr)
+    seconds = seconds_left(cells, workdir, config.evaluations)
+    models = ", after the dynamics models are fitted" * any(cell.algorithm.model_based for cell in cells)
+    left = f"{sum(map(bool, seconds))} of {len(cells)}"
+    print(f"Runs to do: {left}, in about {in_words(sum(seconds))}{models}.", file=sys.stderr)
+    return [in_words(each) for each in seconds]
+
+
+def dynamics_for(cell: Cell, data: offrl.Dataset, workdir: Path | None) -> offrl.Dynamics:
+    """It is given the task's rule for where episodes end, as in the sources. Methods with the same model share it."""
+    digest = hashlib.sha256(json.dumps([cell.model_settings, data.hash]).encode()).hexdigest()
+    folder = workdir and workdir / "models" / cell.task_name / digest[:12]
+    if folder and (folder / "model.json").exists():
+        return offrl.load_dynamics(folder)
+    dynamics = offrl.fit_dynamics(data, cell.model_settings, termination=cell.task.termination)
+    if folder:
+        dynamics.save(folder)
+    return dynamics
+
+
+def measure(cell: Cell, config: ConfigDict, workdir: Path | None) -> dict[str, Any]:
+    data = cell.load(config.data_dir)
+    options: dict[str, Any] = {"seeds": cell.seeds, "preset": cell.preset, "config": cell.settings, "env": cell.env}
+    options |= {"episodes": cell.episodes, "eval_every": math.ceil(cell.steps / config.evaluations)}
+    if cell.algorithm.model_based:
+        options["dynamics"] = dynamics_for(cell, data, workdir)
+    (score,) = train(cell.name, workdir, cell.algo, data, cell.steps, **options).scores
+    return {"return": score.mean, "low": score.low, "high": score.high, "normalised": score.normalized}
+
+
+def row_of(cell: Cell, found: dict[str, Any], other_file: bool) -> dict[str, Any]:
+    record = cell.record
+    return {
+        "task": cell.task_name,
+        "version": cell.task.version,
+        "algo": cell.method,
+        "preset": cell.preset,
+        "steps": cell.steps,
+        **found,
+        "published": record and record.score,
+        "spread": record and record.spread,
+        "source": record and record.source,
+        "flags": "; ".join(cell.flags(other_file)),
+    }
+
+
+def describe(cell: Cell) -> dict[str, Any]:
+    """The record, and all that the cell runs with."""
+    budget = {"steps": cell.steps, "seeds": cell.seeds, "episodes": cell.episodes}
+    settings = settings_of(cell.config) | {"total_steps": cell.steps}
+    return {"record": cell.record and dataclasses.asdict(cell.record), "run": budget | {"settings": settings}}
 
 
 def plot(rows: Rows) -> Figure:
@@ -75,16 +146,20 @@ def plot(rows: Rows) -> Figure:
 
 
 def run(config: ConfigDict, workdir: Path | None) -> Rows:
-    names = task_names(config.tasks)
-    # A run takes hours, so whatever is missing is named before the first one.
-    for algo in config.algos.split(","):
-        registry.resolve(algo, registry.CONTINUOUS)
-    for name in names:
-        TASKS[name].locate(config.data_dir)
-        if env := config.env or TASKS[name].env:
-            make_env(env).close()
-    rows = [row for name in names for row in on_task(config, name, TASKS[name].load(config.data_dir), workdir)]
+    cells = plan(config)
+    times = announce(cells, config, workdir)
+    differs = functools.cache(lambda source: isinstance(source, File) and source.differs(config.data_dir))
+    if config.dry_run:
+        pairs = zip(cells, times, strict=True)
+        return [row_of(cell, {"time": time}, differs(cell.task.source)) for cell, time in pairs]
+    for source in dict.fromkeys(cell.task.source for cell in cells):
+        if isinstance(source, File):
+            source.fetch(config.data_dir, config.server)
+        else:
+            fetch_minari(source)
+    rows = [row_of(cell, measure(cell, config, workdir), differs(cell.task.source)) for cell in cells]
     if workdir is not None:
+        save(json.dumps({cell.name: describe(cell) for cell in cells}, indent=1).encode(), workdir / "records.json")
         save(plot(rows), workdir / "d4rl.png")
     return rows
 
