@@ -37,7 +37,9 @@ class Warmup:
         size = self._size(step - self.wait)
         if isinstance(rate := getattr(config, "target_rate", None), Array):
             config = dataclasses.replace(config, target_rate=rate + (1 - size) * jnp.maximum(TARGET_RATE - rate, 0))
-        if isinstance(period := getattr(config, "target_period", None), Array):
+        # These losses correct a large error no faster than a small one, so quick targets would run away from them.
+        bounded = getattr(config, "huber", False) or getattr(config, "quantiles", 1) > 1
+        if isinstance(period := getattr(config, "target_period", None), Array) and not bounded:
             shortest = jnp.minimum(period, round(1 / TARGET_RATE))
             config = dataclasses.replace(config, target_period=jnp.where(size < 1, shortest, period))
         return config

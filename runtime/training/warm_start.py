@@ -29,8 +29,8 @@ if TYPE_CHECKING:
 ACTOR = "actor"
 MOST_CLIPPED = 0.1  # of the steps; bounds that were read from two logs always differ a little
 OF_ENCODER = ("encoder", "frame_stack", "observation_scaling", "goal_parts")
-OF_NETWORKS = ("hidden_sizes", "network", "chunk", "latent_size", "representation")
-OF_CRITICS = ("critics", "critic_layer_norm", "value_layer_norm")
+OF_NETWORKS = ("hidden_sizes", "network", "chunk", "latent_size", "representation", "rescaled_std")
+OF_CRITICS = ("critics", "critic_layer_norm", "value_layer_norm", "late_layer_norm")
 
 
 @dataclasses.dataclass(frozen=True)

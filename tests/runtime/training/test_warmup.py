@@ -10,7 +10,7 @@ from pytest import approx  # noqa: PT013
 import offrl
 from offrl.algos import registry
 from offrl.algos.continuous import sac
-from offrl.algos.discrete import dqn
+from offrl.algos.discrete import dqn, qr_dqn
 from offrl.data import Spec
 from offrl.runtime.loop.warmup import Warmup
 from tests.helpers import Patience, assert_same, failing, patience_log, train
@@ -90,6 +90,11 @@ def test_a_policy_that_is_greedy_on_its_values_is_not_slowed(name, kind):
 @pytest.mark.parametrize(("step", "own", "period"), [(0, 200, 20), (28, 200, 20), (29, 200, 200), (0, 5, 5)])
 def test_targets_are_copied_more_often_at_first(step, own, period):
     assert Warmup(10).config_at(step, dqn.Config(target_period=jnp.int32(own))).target_period == period
+
+
+@pytest.mark.parametrize("config", [dqn.Config(huber=True), qr_dqn.Config()])
+def test_but_not_under_a_loss_whose_gradient_is_bounded(config):
+    assert Warmup(10).config_at(0, config.replace(target_period=jnp.int32(200))).target_period == 200
 
 
 def test_a_mistake_is_named(parent):
