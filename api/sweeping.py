@@ -151,9 +151,9 @@ def _on_cluster(cells: list[Cell], executor: Any) -> dict[Path, str]:
         raise OffrlError(f"Cannot submit the jobs: {_last_line(str(error))}") from None
     errors = {}
     for cell, job in zip(cells, jobs, strict=True):
-        if error := job.exception():
-            trace = str(error).rpartition("-" * 22)[0].rstrip("-")
-            cause = _last_line(trace) if isinstance(error, FailedJobError) else f"it ended as {job.state}"
+        if failure := job.exception():
+            trace = str(failure).rpartition("-" * 22)[0].rstrip("-")
+            cause = _last_line(trace) if isinstance(failure, FailedJobError) else f"it ended as {job.state}"
             errors[cell.folder] = f"{cause} (log: {job.paths.stderr})"
     return errors
 

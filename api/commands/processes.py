@@ -45,7 +45,7 @@ def start(options: flags.FlagValues, arguments: list[str]) -> Any:
         and not options.coordinator
         and os.getenv("SLURM_STEP_NUM_TASKS") == str(options.processes)
     ):
-        options.distributed = True
+        options["distributed"].parse("true")
     elif options.processes > 1 and options.coordinator is None:
         given = [line for name in options if options[name].present for line in options[name].serialize().splitlines()]
         with tempfile.TemporaryFile("w+") as result:

@@ -6,6 +6,7 @@ time to make the data and the round's own updates. `act_ms` is one step of an ev
 environment, and `arithmetic` gives the ceiling. With `d3rlpy_python`, d3rlpy takes turns with it on the same work.
 """
 
+import importlib
 import json
 import math
 import statistics
@@ -107,7 +108,7 @@ def measure(algo: str, config: ConfigDict, launched: float) -> dict[str, float]:
     use_cpu_cores(config.seeds)
     if config.cache:
         use_compilation_cache()
-    assert offrl.train  # its first use imports it
+    importlib.import_module(offrl.train.__module__)  # it loads lazily, and counts as start-up
     imported = time.time()
     run = timed_run(algo, data, config)
     timings = run.result["timings"]

@@ -70,7 +70,7 @@ def _train(name: str, kind: str, steps: int, **options: Any) -> offrl.Run:
         options |= {"env": ENVS[kind], "episodes": 1}
     if sampling.collection.expert_share:
         options["expert"] = lambda observation: int(observation[2] > 0) if kind == registry.DISCRETE else [0.5]
-    options = {"seeds": SEEDS, "config": settings, "round_updates": UPDATES, "progress": False} | options
+    options |= {"seeds": SEEDS, "config": settings, "round_updates": UPDATES, "progress": False}
     # An accelerator would otherwise round the operands of float32 products.
     with jax.default_matmul_precision(None if jax.default_backend() == "cpu" else "highest"):
         return offrl.train(name, _log(kind), steps, **options)
