@@ -24,6 +24,8 @@ from offrl.runtime.suite.catalogue import GOAL_LOGS
 from offrl.runtime.training.history import SUCCESS_RATE
 
 ALGOS = ("gcbc", "gciql", "crl", "hiql")
+MODEL_LOGS = "hopper-medium,halfcheetah-replay,walker2d-expert,pendulum-noisy,maze-stitch,cartpole-random"
+MODEL_STEPS = 5000
 PEER_TASKS = {"routes": "pointmaze-medium-navigate-v0", "pieces": "pointmaze-medium-stitch-v0"}
 
 
@@ -33,7 +35,7 @@ def get_config() -> ConfigDict:
             "studies": "mazes,online,models",  # or ogbench
             "algos": ",".join(ALGOS),
             "logs": "all",  # of `mazes`: names, or medium or large
-            "model_logs": "pendulum-random,pendulum-noisy,maze-stitch",
+            "model_logs": MODEL_LOGS,
             "ogbench_code": "",  # a clone of seohongpark/ogbench
             "tasks": "pointmaze",  # of `ogbench`: names, or groups such as antmaze, cube and all
             "data_dir": "~/.ogbench/data",
@@ -102,7 +104,7 @@ def online(config: ConfigDict, workdir: Path | None) -> Rows:
 
 def models(config: ConfigDict, workdir: Path | None) -> Rows:
     own = _with_sizes(suite.get_config(), config)
-    own.algos = "mopo,combo"
+    own.update(algos="mopo,combo", steps=config.steps or MODEL_STEPS)
     return [row for log in suite.chosen_logs(config.model_logs) for row in suite.on_log(own, log, workdir)]
 
 
