@@ -83,7 +83,9 @@ def _move(run: offrl.Run) -> np.ndarray:
     before, after = (
         jax.tree.leaves(list(map(blueprint.algorithm.acting_params, each))) for each in (first, run.states)
     )
-    return np.concatenate([np.ravel(np.subtract(*pair, dtype=float)) for pair in zip(after, before, strict=True)])
+    old, new = (np.concatenate(list(map(np.ravel, leaves)), dtype=float) for leaves in (before, after))
+    bounded = ~(np.isinf(old) | np.isinf(new))  # a model's limits may be endless
+    return new[bounded] - old[bounded]
 
 
 def moves(cases: list[tuple[str, str]]) -> list[np.ndarray | str]:
