@@ -57,6 +57,7 @@ setup(
             "build",
             "flask-cors",  # for moto's server
             "furo",
+            "gcp-storage-emulator",
             "hypothesis",
             "import-linter",
             "ipykernel",

@@ -90,7 +90,7 @@ def sweep(
         logging: `episodes`, `eval_every` and the other logging options of `offrl.train`.
     """
     algos, datasets, listed = map(_listed, (algos, datasets, envs or None))
-    root = stores.as_path(workdir) if stores.is_url(workdir) else folders.checked(workdir).absolute()
+    root = stores.as_path(workdir) if stores.is_url(workdir) else holding.checked(workdir).absolute()
     grid = {name: _listed(values) for name, values in (grid or {}).items()}
     if not (algos and datasets and all(grid.values())) or len(listed) not in (1, len(datasets)):
         raise OffrlError("A sweep needs algorithms, datasets, values for each setting, and one env or one per dataset.")

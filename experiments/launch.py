@@ -1,6 +1,5 @@
 """What every launcher shares: its flags, its errors, and where its table goes."""
 
-import contextlib
 import hashlib
 import io
 import itertools
@@ -51,7 +50,7 @@ def launch(
         if "data_dir" in defaults and flags.FLAGS.data_dir:
             flags.FLAGS.config.data_dir = flags.FLAGS.data_dir
         use_cpu_cores(flags.FLAGS.config.get("seeds", 1))
-        with holding.local_folder(flags.FLAGS.workdir) if flags.FLAGS.workdir else contextlib.nullcontext() as workdir:
+        with holding.entered(flags.FLAGS.workdir or None) as workdir:
             tabulate(workdir)
 
     def tabulate(workdir: Path | None) -> None:

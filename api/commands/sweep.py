@@ -47,7 +47,7 @@ def _ids(listed: str) -> list[str]:
 def _slurm(options: flags.FlagValues) -> Any:
     from offrl.data import stores
     from offrl.data.outputs import cache_folder
-    from offrl.runtime.storage.workdir import checked
+    from offrl.runtime.storage.holding import checked
 
     try:
         import submitit

@@ -1,5 +1,7 @@
 """What changes when `jax.distributed` joins several processes. Each runs the same program, and the first writes."""
 
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -47,3 +49,11 @@ def from_each(value: Any) -> np.ndarray:
     from jax.experimental import multihost_utils
 
     return np.asarray(multihost_utils.process_allgather(array.view(np.uint8))).view(array.dtype)
+
+
+def in_background[T](function: Callable[..., T], *arguments: Any) -> Future[T]:
+    """On a thread of its own, so that the host can go on feeding the devices."""
+    thread = ThreadPoolExecutor(1)
+    future = thread.submit(function, *arguments)
+    thread.shutdown(wait=False)
+    return future

@@ -5,31 +5,22 @@ import copy
 import dataclasses
 import time
 from collections.abc import Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 
 from offrl.algos.interface import Metrics
 from offrl.runtime.devices import hosts
+from offrl.runtime.loop.agreement import Agreement, Requests
 from offrl.runtime.loop.population import Population
 from offrl.runtime.loop.progress import Progress, Stopwatch
 from offrl.runtime.loop.signals import Signals
 
 # However rare the checkpoints are in steps, a kill costs little more than this.
 CHECKPOINT_SECONDS = 300
-# Several processes compare their signals and clocks about this often, since the devices wait while they do.
-AGREEMENT_SECONDS = 1.0
-
-
-class Requests(NamedTuple):
-    """What the world outside asks of a run after a round."""
-
-    interrupt: int = 0  # Ctrl-C
-    signal: int = 0  # the number of any other
-    overdue: int = 0  # a checkpoint is
 
 
 class Callbacks:
@@ -63,7 +54,7 @@ class Loop:
     _saved_at: float = dataclasses.field(default_factory=time.monotonic)
     _saving: Future[None] | None = None
     _signals: Signals | None = None
-    _agreed: tuple[int, int, float] = (0, 0, 0.0)  # the step of the next agreement, and the step and time of the last
+    _agreement: Agreement = dataclasses.field(default_factory=Agreement)
 
     @property
     def finished(self) -> bool:
@@ -132,10 +123,9 @@ class Loop:
             arrays, record = self.population.snapshot() | arrays, record | dataclasses.asdict(self.stopwatch)
             record = copy.deepcopy(record | {"halted": self.halted})
             self._finish_saving()
-            writer = ThreadPoolExecutor(1)
             checkpoint = checkpoints.Checkpoint(self.population.step, arrays, record)
-            self._saving, self._saved_at = writer.submit(checkpoints.save, self.folder, checkpoint), time.monotonic()
-            writer.shutdown(wait=False)
+            self._saving = hosts.in_background(checkpoints.save, self.folder, checkpoint)
+            self._saved_at = time.monotonic()
             if wait:
                 self._finish_saving()
 
@@ -156,15 +146,6 @@ class Loop:
             saving.result()
 
     def _requests(self, signals: Signals) -> Requests:
-        """Several processes must stop and save at the same step, so each takes up what any of them is asked."""
-        step, now = self.population.step, time.monotonic()
-        own = Requests(signals.interrupted, signals.pending, now - self._saved_at > CHECKPOINT_SECONDS)
-        if not self.population.layout.spans_processes:
-            return own
-        upcoming, last, then = self._agreed
-        if step < upcoming and not self.finished:
-            return Requests()
-        ahead = (step - last) * min(AGREEMENT_SECONDS / (now - then), 2) if then else 0
-        *asked, ahead = hosts.from_each(np.array([*own, ahead], np.int64)).max(0).tolist()
-        self._agreed = step + ahead, step, now
-        return Requests(*asked)
+        own = Requests(signals.interrupted, signals.pending, time.monotonic() - self._saved_at > CHECKPOINT_SECONDS)
+        together = self.population.layout.spans_processes
+        return self._agreement.on(own, self.population.step, self.finished) if together else own

@@ -1,6 +1,5 @@
 """`offrl.select`: checks the request, and runs the search or opens its stored result."""
 
-import contextlib
 import dataclasses
 import math
 import numbers
@@ -67,7 +66,7 @@ def select(
     options = dataclasses.replace(options, discount=scope_of(data, options.discount).discount)
     constraints = Constraints.checked(data, costs, budget, max_share, max_change, forbid)
     theirs = own.check(candidates, constraints)
-    with contextlib.nullcontext() if workdir is None else holding.local_folder(workdir) as folder:
+    with holding.entered(workdir) as folder:
         net = constraints.applied(data)
         search = Search(
             net, _by_time(net, latest), options, constraints, theirs, budget_minutes, folder and folder / CANDIDATES

@@ -16,18 +16,28 @@ from offrl.runtime.storage.leases import Lease, busy
 _held: dict[Path, tuple[Lease, stores.Copy | None]] = {}
 
 
+def checked(workdir: str | os.PathLike[str]) -> Path:
+    return writable(workdir, "workdir", Path.is_dir)
+
+
+def entered(
+    workdir: str | os.PathLike[str] | None, wanted: stores.Wanted | None = None
+) -> contextlib.AbstractContextManager[Path | None]:
+    return contextlib.nullcontext() if workdir is None else local_folder(workdir, wanted)
+
+
 @contextlib.contextmanager
 def local_folder(workdir: str | os.PathLike[str], wanted: stores.Wanted | None = None) -> Iterator[Path]:
     """The folder to work in. A URL is held from here on, and the files that are `wanted` are fetched."""
     if not stores.is_url(workdir):
-        yield writable(workdir, "workdir", Path.is_dir)
+        yield checked(workdir)
     elif not hosts.leads():
         yield stores.Copy(workdir, wanted).folder
     else:
         with (
             Lease(stores.as_path(workdir)).held() as lease,
             _named_by_url(copy := stores.Copy(workdir, wanted)),
-            _registered(writable(copy.folder, "workdir", Path.is_dir), lease, copy),
+            _registered(checked(copy.folder), lease, copy),
         ):
             try:
                 yield copy.folder

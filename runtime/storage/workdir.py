@@ -12,7 +12,7 @@ from offrl.data import stores
 from offrl.data.errors import OffrlError
 from offrl.data.outputs import writable
 from offrl.runtime.storage import files
-from offrl.runtime.storage.holding import local_folder, locked
+from offrl.runtime.storage.holding import checked, locked
 
 FORMAT = 3
 CONFIG, RESULT, METRICS = "config.json", "result.json", "metrics.csv"
@@ -53,8 +53,6 @@ def read_result(folder: Path, step: int | None = None) -> dict[str, Any] | None:
     return result if result and step in (None, result["step"]) else None
 
 
-def checked(workdir: str | os.PathLike[str]) -> Path:
-    return writable(workdir, "workdir", Path.is_dir)
 
 
 def of_a_run(name: PurePosixPath) -> bool:
@@ -66,8 +64,6 @@ def is_record(name: PurePosixPath) -> bool:
     return name.name in (CONFIG, RESULT, METRICS, SELECTION, REPORT)
 
 
-def entered(workdir: str | os.PathLike[str] | None) -> contextlib.AbstractContextManager[Path | None]:
-    return contextlib.nullcontext() if workdir is None else local_folder(workdir, of_a_run)
 
 
 def description_at(workdir: str | os.PathLike[str] | None) -> dict[str, Any] | None:

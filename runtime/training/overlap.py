@@ -1,7 +1,7 @@
 """Evaluations on the host's cores while an accelerator trains on. On a CPU the two would only take turns."""
 
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 
 import jax
 
@@ -27,7 +27,4 @@ def on_host[T](function: Callable[[], T]) -> Future[T]:
         with jax.default_device(jax.devices("cpu")[0]):
             return function()
 
-    thread = ThreadPoolExecutor(1)
-    future = thread.submit(run)
-    thread.shutdown(wait=False)
-    return future
+    return hosts.in_background(run)

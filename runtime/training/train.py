@@ -19,7 +19,7 @@ from offrl.envs.pool import EnvSource
 from offrl.runtime.devices import hosts
 from offrl.runtime.dynamics.dynamics import as_dynamics
 from offrl.runtime.policy.policy import Policy
-from offrl.runtime.storage import files, releases, writers
+from offrl.runtime.storage import files, holding, releases, writers
 from offrl.runtime.storage import workdir as folders
 from offrl.runtime.training import resuming
 from offrl.runtime.training.job import Job, make_job
@@ -168,7 +168,7 @@ def execute(
         raise OffrlError("reference_scores normalise the returns in an environment; give an env, or drop them.")
     references, notes = (asked, []) if asked else job.reference_scores()
     with contextlib.ExitStack() as stack:
-        folder = stack.enter_context(folders.entered(workdir))
+        folder = stack.enter_context(holding.entered(workdir, folders.of_a_run))
         written, progress, wandb = (folder, progress, wandb) if hosts.leads() else (None, False, None)
         saved = None
         if written is not None:

@@ -1,5 +1,6 @@
 """Two CPU processes on loopback."""
 
+import contextlib
 import json
 import os
 import socket
@@ -61,21 +62,53 @@ def test_killing_one_and_starting_again_resumes(command, tmp_path):
     assert_same(*(offrl.load_run(tmp_path / name).states for name in ("killed", "whole")))
 
 
-def test_slurms_tasks_find_each_other_and_all_save_when_one_is_terminated(command, tmp_path):
+@contextlib.contextmanager
+def endless(commands, workdir, environments):
+    arguments = ["--seeds=2", "--steps=100000000", "--log_every=100", f"--workdir={workdir}"]
+    tasks = [
+        subprocess.Popen([*command, *arguments], env=os.environ | more)
+        for command, more in zip(commands, environments, strict=True)
+    ]
+    try:
+        yield tasks
+    finally:
+        for task in tasks:
+            task.terminate()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                task.wait(60)
+            task.kill()
+
+
+def wait_for(pattern, workdir, task):
+    while not any(workdir.glob(pattern)):
+        assert task.poll() is None
+        time.sleep(0.1)
+
+
+def assert_saved_at_the_last_row(workdir):
+    last_row = (workdir / "metrics.csv").read_text().splitlines()[-1]
+    assert offrl.load_run(workdir).step == int(last_row.partition(",")[0])
+
+
+def test_slurms_tasks_find_each_other_and_all_save_on_the_clock_or_the_signal_of_one(command, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     slurm = {"SLURM_JOB_ID": "1", "SLURM_STEP_NODELIST": "127.0.0.1", "SLURM_NTASKS": "2", "SLURM_LOCALID": "0"}
     slurm |= {"JAX_COORDINATOR_PORT": str(port), "JAX_COORDINATOR_BIND_ADDRESS": f"127.0.0.1:{port}"}
-    arguments = ["--distributed", "--seeds=2", "--steps=100000000", "--log_every=100", f"--workdir={tmp_path / 'run'}"]
-    tasks = [subprocess.Popen([*command, *arguments], env=os.environ | slurm | {"SLURM_PROCID": n}) for n in "01"]
-    try:
-        while not (metrics := tmp_path / "run" / "metrics.csv").exists() or len(metrics.read_text()) < 2000:
-            assert tasks[0].poll() is None
-            time.sleep(0.1)
+    hasty = "from offrl.runtime.loop import loop; loop.CHECKPOINT_SECONDS = 2; import offrl.__main__"
+    commands = [*command, "--distributed"], [sys.executable, "-c", hasty, *command[3:], "--distributed"]
+    with endless(commands, tmp_path / "run", [slurm | {"SLURM_PROCID": number} for number in "01"]) as tasks:
+        wait_for("checkpoints/*0", tmp_path / "run", tasks[0])
         tasks[1].terminate()
         assert [task.wait(120) for task in tasks] == [143, 143]
-    finally:
-        for task in tasks:
-            task.kill()
-            task.wait()
-    assert offrl.load_run(tmp_path / "run").step == int(metrics.read_text().splitlines()[-1].partition(",")[0])
+    assert_saved_at_the_last_row(tmp_path / "run")
+
+
+def test_the_command_passes_sigterm_on_to_the_processes_that_it_started(command, tmp_path):
+    with endless([[*command, "--processes=2"]], tmp_path / "run", [{}]) as (parent,):
+        wait_for("metrics.csv", tmp_path / "run", parent)
+        while len((tmp_path / "run" / "metrics.csv").read_text()) < 2000:
+            time.sleep(0.1)
+        parent.terminate()
+        assert parent.wait(120) == 143
+    assert_saved_at_the_last_row(tmp_path / "run")

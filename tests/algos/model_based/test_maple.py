@@ -130,10 +130,15 @@ def test_only_a_policy_with_context_solves_the_hidden_sign(tmp_path):
     assert {path.name for path in tmp_path.glob("*.png")} == {"maple.png", "context-hidden_sign.png"}
 
 
-def test_d4rl_tasks_get_the_papers_settings():
-    assert len(experiment.D4RL) == 12
-    assert experiment.D4RL.keys() <= experiment.TASKS.keys()
-    bench = experiment.Bench("hopper-medium", DATA, None, experiment.get_config(), None)
+def test_d4rl_stands_for_the_papers_own_data(tmp_path):
+    config = experiment_config({}, studies="methods", datasets="d4rl", data_dir=str(tmp_path))
+    with pytest.raises(offrl.OffrlError, match=r"There is no .*halfcheetah_random\.hdf5"):
+        experiment.run(config, None)
+
+
+@pytest.mark.parametrize("task", ["hopper-medium-v0", "hopper-medium"])
+def test_d4rl_tasks_get_the_papers_settings(task):
+    bench = experiment.Bench(task, DATA, None, experiment.get_config(), None)
     found = {(variant.study, variant.label): bench.settings(variant) for variant in experiment.variants(bench)}
     for key, expected in {
         ("methods", "mopo"): (7, 5, 5.0),
@@ -143,5 +148,6 @@ def test_d4rl_tasks_get_the_papers_settings():
         ("members", "200"): (200, 20, 1.0),
     }.items():
         assert tuple(found[key][name] for name in ("model_members", "horizon", "penalty")) == expected
+        assert found[key]["target_entropy"] == -3
     assert found["members", "20"] == found["methods", "maple"]
     assert found["ablations", "no context"] == found["methods", "maple"] | {"context_size": 0}

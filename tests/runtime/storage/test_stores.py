@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import socket
 import threading
 import time
 import uuid
@@ -10,6 +11,7 @@ import fsspec
 import pandas as pd
 import pytest
 from etils.epath.backend import fsspec_backend
+from gcp_storage_emulator.server import create_server
 from moto.server import ThreadedMotoServer
 
 import offrl
@@ -22,16 +24,30 @@ DATA = patience_log()
 
 
 @pytest.fixture(scope="module")
-def store():
+def s3():
     server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
     server.start()
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.get_host_and_port()[1]}")
-        fsspec.get_filesystem_class("s3").clear_instance_cache()
-        fsspec_backend._get_filesystem.cache_clear()
-        fsspec.filesystem("s3").mkdir("bucket")
-        yield stores.as_path("s3://bucket")
+    yield "AWS_ENDPOINT_URL", server.get_host_and_port()[1]
     server.stop()
+
+
+@pytest.fixture(scope="module")
+def gs():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    with create_server("127.0.0.1", port, in_memory=True):
+        yield "STORAGE_EMULATOR_HOST", port
+
+
+@pytest.fixture(scope="module", params=["s3", "gs"])
+def store(request):
+    variable, port = request.getfixturevalue(scheme := request.param)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv(variable, f"http://127.0.0.1:{port}")
+        fsspec.get_filesystem_class(scheme).clear_instance_cache()
+        fsspec_backend._get_filesystem.cache_clear()
+        fsspec.filesystem(scheme).mkdir("bucket")
+        yield stores.as_path(f"{scheme}://bucket")
 
 
 @pytest.fixture
@@ -40,9 +56,9 @@ def url(store):
 
 
 @pytest.fixture(params=["store", "disk"])
-def place(request, tmp_path, monkeypatch):
+def place(request, url, tmp_path, monkeypatch):
     monkeypatch.setattr(leases, "RENEWAL_SECONDS", 0.1)
-    return request.getfixturevalue("url") if request.param == "store" else tmp_path
+    return url if request.param == "store" else tmp_path
 
 
 def hold(place):
@@ -89,8 +105,9 @@ def test_a_file_and_a_folder_load_as_they_do_from_a_disk(url, tmp_path):
 def test_a_mistake_in_a_url_is_one_line(url):
     with pytest.raises(OffrlError, match=f"nothing at {url}/log.csv"):
         offrl.load(f"{url}/log.csv")
-    with pytest.raises(OffrlError, match=r"^Cannot use s3://other/run .*check the bucket.*$"):
-        train("bc", DATA, workdir="s3://other/run")
+    elsewhere = str(url).replace("bucket", "other")
+    with pytest.raises(OffrlError, match=f"^Cannot use {elsewhere} .*check the bucket.*$"):
+        train("bc", DATA, workdir=elsewhere)
     (url / "metrics.csv").write_text("mine")
     with pytest.raises(OffrlError, match=f"^{url}/metrics.csv already exists"):
         train("bc", DATA, workdir=url)
