@@ -20,7 +20,7 @@ class Protocol:
     episodes: int = 10
     checkpoint: str | None = "last"
     # The last step of an episode that ran out of time is "dropped", as by D4RL's `qlearning_dataset`, or "kept".
-    time_limits: str | None = "dropped"
+    time_limits: str = "dropped"
     goal_ends: bool = False  # AntMaze logs go on past the goal; this ends an episode at each step there
     preset: str | None = None
     settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # over the preset's
@@ -38,7 +38,7 @@ def _kit(settings: Mapping[str, Any], *differences: str, steps: int = 3_000_000)
         checkpoint=None,
         preset=LOCOMOTION,
         settings={"actor_learning_rate": 1e-4, "actor_decay": True, **settings},
-        differences=(_MODEL, _CRITICS_FIRST, "caps α at 1", *differences),
+        differences=(_MODEL, *differences),
     )
 
 
@@ -48,7 +48,6 @@ def _maple(preset: str) -> Protocol:
         version="v0",
         seeds=None,
         checkpoint=None,
-        time_limits=None,
         preset=preset,
         settings={"target_entropy": -3.0},
         differences=(_MODEL, "draws a new model at each step", "never trains the actor's GRU"),
@@ -58,6 +57,7 @@ def _maple(preset: str) -> Protocol:
 _STANDARD = {"observation_scaling": "standard"}
 _MODEL = "fits a model for each seed, by another schedule"
 _CRITICS_FIRST = "steps the actor after the critics"
+_KIT_SAC = _CRITICS_FIRST, "caps α at 1"
 _BC = "minimises the squared error at a constant learning rate", "does not clone the step at a time limit"
 _ALPHA_FIRST = "steps α, the actor and the critics in turn"
 _SCHEDULE = "has another noise schedule"
@@ -106,9 +106,11 @@ _LOCOMOTION = {
         episodes=100,
         time_limits="kept",
     ),
-    "mopo": _kit({"target_entropy": None}),
-    "mobile": _kit({}, "backs up no entropy", "floors targets at 0", "leaves rewards out of the penalty"),
-    "combo": _kit({}, "takes the soft maximum over 3 proposals at a time", steps=1_000_000),
+    "mopo": _kit({"target_entropy": None}, *_KIT_SAC),
+    "mobile": _kit({}, *_KIT_SAC, "backs up no entropy", "floors targets at 0", "leaves rewards out of the penalty"),
+    "combo": _kit(
+        {}, "steps the critics after the actor", "takes the soft maximum over 3 proposals at a time", steps=1_000_000
+    ),
     "maple": _maple("maple"),
     "maple_200": _maple("maple_200"),
     "diffusion_ql": Protocol(
