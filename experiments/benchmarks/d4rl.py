@@ -25,7 +25,7 @@ from offrl.experiments import figures
 from offrl.experiments.benchmarks.d4rl_cells import Cell, given_settings
 from offrl.experiments.benchmarks.d4rl_files import SERVER, File
 from offrl.experiments.benchmarks.d4rl_tasks import GROUPS, TASKS
-from offrl.experiments.benchmarks.d4rl_timing import in_words, seconds_left
+from offrl.experiments.benchmarks.d4rl_timing import check_fits, finished, in_words, plain_exhaustion, seconds_left
 from offrl.experiments.launch import Rows, chosen, launch, save, train
 
 
@@ -33,7 +33,7 @@ def get_config() -> ConfigDict:
     return ConfigDict(
         {
             "tasks": "locomotion",
-            "algos": "bc,td3_bc,awac,cql,iql,rebrac,dt",
+            "algos": "bc,td3_bc,awac,cql,iql,rebrac",  # dt's record takes about 10 GB a seed
             "data_dir": "~/.d4rl/datasets",
             "server": SERVER,  # of D4RL's files; an empty one fetches none
             "estimate": True,  # times each method before anything else
@@ -59,7 +59,8 @@ def plan(config: ConfigDict) -> list[Cell]:
     """A run takes hours, so whatever is wrong is named before the first one."""
     for name, least in {"evaluations": 1, "seeds": 1, "steps": 0, "episodes": 0}.items():
         whole_number(name, config[name], least)
-    cells = [Cell.of(name, algo, config) for name in task_names(config.tasks) for algo in config.algos.split(",")]
+    pairs = dict.fromkeys((name, algo) for name in task_names(config.tasks) for algo in config.algos.split(","))
+    cells = [Cell.of(name, algo, config) for name, algo in pairs]
     known = {name for cell in cells for name in settings_of(cell.config)}
     for name in given_settings(config).keys() - known:
         raise unknown("setting", name, known)
@@ -80,8 +81,9 @@ def announce(cells: list[Cell], config: ConfigDict, workdir: Path | None) -> lis
     print("Timing a few updates of each method.", file=sys.stderr)
     seconds = seconds_left(cells, workdir, config.evaluations)
     models = ", after the dynamics models are fitted" * any(cell.algorithm.model_based for cell in cells)
+    solvers = ", not counting methods that solve their log in one go" * any(cell.algorithm.solve for cell in cells)
     left = f"{sum(map(bool, seconds))} of {len(cells)}"
-    print(f"Runs to do: {left}, in about {in_words(sum(seconds))}{models}.", file=sys.stderr)
+    print(f"Runs to do: {left}, in about {in_words(sum(seconds))}{models}{solvers}.", file=sys.stderr)
     return [in_words(each) for each in seconds]
 
 
@@ -97,17 +99,25 @@ def dynamics_for(cell: Cell, data: offrl.Dataset, workdir: Path | None) -> offrl
     return dynamics
 
 
-def measure(cell: Cell, config: ConfigDict, workdir: Path | None) -> dict[str, Any]:
+def trained(cell: Cell, config: ConfigDict, workdir: Path | None) -> offrl.Run:
     data = cell.load(config.data_dir)
     options: dict[str, Any] = {"seeds": cell.seeds, "preset": cell.preset, "config": cell.settings, "env": cell.env}
     options |= {"episodes": cell.episodes, "eval_every": math.ceil(cell.steps / config.evaluations)}
     if cell.algorithm.model_based:
         options["dynamics"] = dynamics_for(cell, data, workdir)
-    (score,) = train(cell.name, workdir, cell.algo, data, cell.steps, **options).scores
-    return {"return": score.mean, "low": score.low, "high": score.high, "normalised": score.normalized}
+    with plain_exhaustion(cell):
+        return train(cell.name, workdir, cell.algo, data, cell.steps, **options)
 
 
-def row_of(cell: Cell, found: dict[str, Any], other_file: bool) -> dict[str, Any]:
+def scored_row(cell: Cell, run: offrl.Run, other_file: bool) -> dict[str, Any]:
+    (score,) = run.scores
+    found = {"return": score.mean, "low": score.low, "high": score.high, "normalised": score.normalized}
+    stopped = [member for member in run.members if member.stopped_at is not None]
+    diverged = [f"diverged: seed {member.seed} is scored at step {member.stopped_at:,}" for member in stopped]
+    return row_of(cell, found, other_file, *diverged)
+
+
+def row_of(cell: Cell, found: dict[str, Any], other_file: bool, *flags: str) -> dict[str, Any]:
     record = cell.record
     return {
         "task": cell.task_name,
@@ -119,7 +129,7 @@ def row_of(cell: Cell, found: dict[str, Any], other_file: bool) -> dict[str, Any
         "published": record and record.score,
         "spread": record and record.spread,
         "source": record and record.source,
-        "flags": "; ".join(cell.flags(other_file)),
+        "flags": "; ".join([*flags, *cell.flags(other_file)]),
     }
 
 
@@ -147,6 +157,9 @@ def plot(rows: Rows) -> Figure:
 
 def run(config: ConfigDict, workdir: Path | None) -> Rows:
     cells = plan(config)
+    for cell in cells:
+        if (config.estimate or not config.dry_run) and not finished(cell, workdir):
+            check_fits(cell)
     times = announce(cells, config, workdir)
     differs = functools.cache(lambda source: isinstance(source, File) and source.differs(config.data_dir))
     if config.dry_run:
@@ -157,7 +170,7 @@ def run(config: ConfigDict, workdir: Path | None) -> Rows:
             source.fetch(config.data_dir, config.server)
         else:
             fetch_minari(source)
-    rows = [row_of(cell, measure(cell, config, workdir), differs(cell.task.source)) for cell in cells]
+    rows = [scored_row(cell, trained(cell, config, workdir), differs(cell.task.source)) for cell in cells]
     if workdir is not None:
         save(json.dumps({cell.name: describe(cell) for cell in cells}, indent=1).encode(), workdir / "records.json")
         save(plot(rows), workdir / "d4rl.png")

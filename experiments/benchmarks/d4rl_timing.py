@@ -1,28 +1,38 @@
-"""How long each cell will take on this machine, from a few updates on random steps, so before any data is fetched."""
+"""How long each cell will take on this machine, and whether it fits in memory, before any data is fetched."""
 
 import contextlib
 import dataclasses
 import functools
 import time
 import warnings
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 
 import offrl
+from offrl.data.columns import host_budget
 from offrl.envs.pool import MAX_EPISODE_STEPS, EnvSource, make_env
 from offrl.experiments.benchmarks.d4rl_cells import Cell
+from offrl.nets.transformer import TOKENS
+from offrl.runtime.devices.layout import Layout
 from offrl.runtime.storage.workdir import RESULT
 
 TIMED_SECONDS, ENV_STEPS = 2.0, 200
 CPU_ROUND_ROWS = 10_000  # over all critics; a whole round of the largest ensembles would take a CPU minutes
+# For each feature of a token in a block: XLA plans 9.5 GB on a CPU for one update of the locomotion record.
+DT_BYTES = 100
+LESS_MEMORY = "lower --config.seeds, or set a smaller batch_size in --config.settings."
 
 
 class Pace(NamedTuple):
     start: float  # seconds, most of them compiling
     update: float  # seconds for one update of all the seeds
+
+
+def finished(cell: Cell, workdir: Path | None) -> bool:
+    return workdir is not None and (workdir / "runs" / cell.name / RESULT).exists()
 
 
 def seconds_left(cells: Sequence[Cell], workdir: Path | None, evaluations: int) -> list[float]:
@@ -31,11 +41,12 @@ def seconds_left(cells: Sequence[Cell], workdir: Path | None, evaluations: int) 
     episode_seconds, seconds = functools.cache(_episode_seconds), []
     for cell in cells:
         folder = workdir and workdir / "runs" / cell.name
-        if folder and (folder / RESULT).exists():
+        if finished(cell, workdir):
             seconds.append(0.0)
             continue
         if (shape := (cell.algo, jax.tree.structure(cell.config))) not in paces:
-            paces[shape] = _pace(cell)
+            with plain_exhaustion(cell):
+                paces[shape] = _pace(cell)
         scoring = evaluations * cell.seeds * cell.episodes * episode_seconds(cell.env)
         seconds.append(paces[shape].start + paces[shape].update * (cell.steps - _steps_done(folder)) + scoring)
     return seconds
@@ -48,6 +59,9 @@ def _steps_done(folder: Path | None) -> int:
 
 
 def _pace(cell: Cell) -> Pace:
+    """From a few updates on random steps."""
+    if cell.algorithm.solve:  # it makes no updates to time
+        return Pace(0.0, 0.0)
     data = dataclasses.replace(offrl.collect("random", cell.env, episodes=2), env=None)
     config, marks, started = cell.config, [], time.perf_counter()
     options: dict[str, Any] = {"seeds": cell.seeds, "preset": cell.preset, "config": cell.settings, "progress": False}
@@ -85,3 +99,24 @@ def in_words(seconds: float) -> str:
         if seconds >= 2 * size:
             return f"{seconds / size:,.{int(seconds < 10 * size)}f} {unit}"
     return f"{seconds:.0f} seconds"
+
+
+def check_fits(cell: Cell) -> None:
+    """A process that fills the host's memory is killed without a word, so on a CPU this is asked beforehand."""
+    if cell.algo != "dt" or (layout := Layout.of(cell.seeds)).platform != "cpu":
+        return
+    config = cell.config
+    features = config.batch_size * TOKENS * config.context * config.width * len(config.hidden_sizes)
+    needed, memory = layout.mesh.size * DT_BYTES * features / 1e9, 2 * host_budget() / 1e9  # the budget is half
+    if needed > memory:
+        raise offrl.OffrlError(f"{cell.name} needs about {needed:,.0f} GB, and there are {memory:,.0f}; {LESS_MEMORY}")
+
+
+@contextlib.contextmanager
+def plain_exhaustion(cell: Cell) -> Iterator[None]:
+    try:
+        yield
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        if "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        raise offrl.OffrlError(f"{cell.name} does not fit in the device's memory; {LESS_MEMORY}") from None

@@ -9,6 +9,7 @@ import statistics
 import threading
 
 import h5py
+import jax
 import numpy as np
 import pytest
 
@@ -97,7 +98,7 @@ def test_the_users_own_file_is_kept_and_flagged(served, tmp_path):
     assert row["flags"].startswith("other data: its checksum is not D4RL's")
 
 
-@pytest.mark.parametrize(("method", "transitions"), [("iql", 398), ("dt", 400), ("mopo", 398)])
+@pytest.mark.parametrize(("method", "transitions"), [("iql", 398), ("dt", 400), ("mopo", 398), ("maple", 398)])
 def test_the_step_at_a_time_limit_is_dropped_where_the_record_says(served, method, transitions):
     assert len(cell_of("hopper-medium", method).load(served[1].parent).transitions) == transitions
 
@@ -179,6 +180,7 @@ def test_each_dataset_has_its_own_settings(task, method, steps, settings):
         ("hopper-medium", "iql", {"env": "Hopper-v5"}, "other simulator: Hopper-v5"),
         ("hopper-medium", "diffusion_ql", {}, "other checkpoint: last, not best"),
         ("antmaze-umaze", "cql", {}, "the source gives one critic five layers"),
+        ("hopper-medium", "combo", {}, "the source steps the critics after the actor"),
     ],
 )
 def test_a_departure_is_named(task, method, settings, flag):
@@ -214,3 +216,36 @@ def test_a_rebrac_run_from_before_its_presets_followed_the_authors_code_resumes_
     config = registry.make_config(algorithm, "hopper", releases.former_defaults(saved))
     assert (config.late_layer_norm, config.actor_leads) == (False, False)
     assert releases.former_defaults(saved | {"config": {"late_layer_norm": True, "actor_leads": True}}) == {}
+
+
+def test_dt_is_refused_before_it_fills_the_hosts_memory(monkeypatch):
+    monkeypatch.setattr(d4rl_timing, "host_budget", lambda: 4e9)
+    monkeypatch.setattr(d4rl_timing, "_pace", None)
+    assert "dt" not in d4rl.get_config().algos.split(",")
+    with pytest.raises(offrl.OffrlError, match="hopper-medium/dt needs about 9 GB, and there are 8"):
+        d4rl.run(configured(algos="dt", seeds=1, dry_run=True, estimate=True), None)
+    assert len(d4rl.run(configured(algos="dt", dry_run=True), None)) == 1
+    d4rl_timing.check_fits(cell_of("hopper-medium", "dt", settings='{"batch_size": 256}'))
+    d4rl_timing.check_fits(cell_of("antmaze-umaze", "dt"))
+
+
+def test_a_full_device_is_one_line(monkeypatch):
+    def fill(cell):
+        raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
+
+    monkeypatch.setattr(d4rl_timing, "_pace", fill)
+    with pytest.raises(offrl.OffrlError, match="hopper-medium/iql does not fit in the device's memory"):
+        d4rl.run(configured(dry_run=True, estimate=True), None)
+
+
+def test_a_seed_that_diverged_is_flagged(served):
+    (row,) = d4rl.run(configured(**served[0], settings='{"critic_learning_rate": 1e30}'), None)
+    assert row["flags"].startswith("diverged: seed 0 is scored at step ")
+
+
+def test_a_solver_has_no_updates_to_time():
+    assert d4rl_timing._pace(cell_of("hopper-medium", "fqi")) == (0, 0)
+
+
+def test_a_task_that_is_named_twice_has_one_row():
+    assert len(d4rl.plan(configured(tasks="locomotion,hopper-medium", dry_run=True))) == 9
