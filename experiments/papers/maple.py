@@ -2,8 +2,8 @@
 
 On each dataset, the studies are `methods`; `ablations`, without context and as MOPO with MAPLE's settings; `horizon`;
 and `members`. `hidden_sign` needs no dataset: it is a task that only a policy with memory can solve. A D4RL task's
-name brings the paper's settings and the task's termination rule, and "d4rl" stands for all twelve. Scores are of last
-checkpoints, with 95% intervals over seeds.
+name brings the settings of MAPLE's record and the task's termination rule, and "d4rl" stands for the paper's twelve,
+which are v0. Scores are of last checkpoints, with 95% intervals over seeds.
 """
 
 import dataclasses
@@ -26,30 +26,24 @@ from offrl.algos.settings import settings_of
 from offrl.data import Batch
 from offrl.data.errors import unknown
 from offrl.data.table import Table
-from offrl.envs import hidden_sign, terminations
-from offrl.experiments.benchmarks.d4rl_tasks import TASKS
+from offrl.envs import hidden_sign
+from offrl.experiments.benchmarks.d4rl_records import RECORDS
+from offrl.experiments.benchmarks.d4rl_tasks import GROUPS, TASKS
 from offrl.experiments.launch import Rows, chosen, launch, save, train
 
 STUDIES = ("hidden_sign", "methods", "ablations", "horizon", "members")
 LEVELS = ("random", "medium", "medium-replay", "medium-expert")
-# For each body: its rule, and MOPO's horizon and λ on each level.
-BODIES = {
-    "halfcheetah": (terminations.NEVER, ((5, 0.5), (1, 1.0), (5, 1.0), (5, 5.0))),
-    "hopper": (terminations.HOPPER, ((5, 1.0), (5, 5.0), (5, 1.0), (5, 1.0))),
-    "walker2d": (terminations.WALKER, ((1, 1.0), (5, 5.0), (1, 1.0), (1, 2.0))),
-}
-D4RL = {
-    f"{body}-{level}": (rule, {"horizon": horizon, "penalty": penalty})
-    for body, (rule, tuned) in BODIES.items()
+# The horizon and λ on each level, as MOPO's authors chose them. `mopo`'s records are of a rerun, tuned for v2.
+MOPO_TUNING = {
+    f"{body}-{level}": {"horizon": horizon, "penalty": penalty}
+    for body, tuned in {
+        "halfcheetah": ((5, 0.5), (1, 1.0), (5, 1.0), (5, 5.0)),
+        "hopper": ((5, 1.0), (5, 5.0), (5, 1.0), (5, 1.0)),
+        "walker2d": ((1, 1.0), (5, 5.0), (1, 1.0), (1, 2.0)),
+    }.items()
     for level, (horizon, penalty) in zip(LEVELS, tuned, strict=True)
 }
-# Where the authors depart from a preset.
-DEPARTURES: dict[tuple[str | None, str], dict[str, Any]] = {
-    ("maple", "halfcheetah-medium-expert"): {"penalty": 5.0},
-    ("maple_200", "halfcheetah-medium-expert"): {"penalty": 5.0, "horizon": 10},
-    ("maple_200", "halfcheetah-medium-replay"): {"penalty_cap": 4.0},
-    **{("maple_200", f"hopper-{level}"): {"penalty": 1.0} for level in LEVELS},
-}
+D4RL = {name: task for name, task in TASKS.items() if ("maple", task.dataset) in RECORDS}
 PATH_STEPS, PROBED_STEPS, PROBE_EPISODES = 40, (0, 1, 2, 3, 5), 200
 
 
@@ -94,7 +88,7 @@ class Bench:
     @classmethod
     def open(cls, name: str, config: ConfigDict, workdir: Path | None) -> Bench:
         if name in D4RL:
-            return cls(name, TASKS[name].load(config.data_dir), TASKS[name].env, config, workdir)
+            return cls(name, D4RL[name].load(config.data_dir), D4RL[name].env, config, workdir)
         source, _, env = name.partition("@")
         data = offrl.load(source)
         if not (env or data.env):
@@ -108,7 +102,7 @@ class Bench:
             if folder is not None and (folder / "model.json").exists():
                 self.models[name] = offrl.load_dynamics(folder)
             else:
-                rule = D4RL[self.name][0] if self.name in D4RL else None
+                rule = D4RL[self.name].termination if self.name in D4RL else None
                 self.models[name] = offrl.fit_dynamics(self.data, own, termination=rule, worlds=self.worlds)
                 if folder is not None:
                     self.models[name].save(folder)
@@ -116,11 +110,13 @@ class Bench:
 
     def settings(self, variant: Variant) -> dict[str, Any]:
         algorithm, preset, tuned = registry.resolve(variant.algo, self.data.action_space.kind), None, {}
-        if self.name in D4RL:
-            wanted = variant.preset, variant.algo, *TASKS[self.name].presets
+        if task := D4RL.get(self.name):
+            wanted, dataset = (variant.preset, variant.algo, *task.presets), task.dataset or ""
             preset = next((name for name in wanted if name in algorithm.presets), None)
-            tuned = DEPARTURES.get((preset, self.name), {})
-            tuned = D4RL[self.name][1] if variant.algo == "mopo" and variant.preset is None else tuned
+            if variant.algo == "maple":
+                tuned = dict(RECORDS[variant.preset or "maple", dataset].settings)
+            elif variant.algo == "mopo" and variant.preset is None:
+                tuned = MOPO_TUNING[dataset]
         asked = {name: value for name, value in _given(self.config).items() if hasattr(algorithm.Config, name)}
         return settings_of(registry.make_config(algorithm, preset, tuned | asked | variant.settings, self.config.steps))
 
@@ -169,7 +165,8 @@ def variants(bench: Bench) -> Iterator[Variant]:
         if bench.data.action_space.kind in registry.kinds(algo):
             yield Variant("methods", algo, algo, {})
     yield from (MAPLE, NO_CONTEXT)
-    yield Variant("ablations", "loose mopo", "mopo", {name: own[name] for name in mopo.LOOSE}, "loose")
+    loose = {name: own[name] for name in (*mopo.LOOSE, "target_entropy")}
+    yield Variant("ablations", "loose mopo", "mopo", loose, "loose")
     yield from (Variant("horizon", str(horizon), "maple", {"horizon": horizon}) for horizon in config.horizons)
     for count in config.members:
         yield Variant("members", str(count), "maple", {"model_members": count}, "maple_200" if count >= 200 else None)
@@ -258,7 +255,8 @@ def run(config: ConfigDict, workdir: Path | None) -> Rows:
     if "hidden_sign" in studies:
         rows, probes = hidden_sign_rows(bench := hidden_sign_bench(config, workdir))
         draw_paths(bench)
-    names = [name for given in config.datasets.split(",") for name in (D4RL if given == "d4rl" else [given])]
+    groups = {"d4rl": GROUPS["locomotion_v0"]}
+    names = [name for given in config.datasets.split(",") for name in groups.get(given, [given])]
     for name in names if studies - {"hidden_sign"} else ():
         bench = Bench.open(name, config, workdir)
         rows += [bench.row(variant) for variant in variants(bench) if variant.study in studies]
