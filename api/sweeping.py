@@ -1,10 +1,8 @@
 """`offrl.sweep`: a grid of algorithms, datasets and settings, with a workdir for each cell."""
 
-import contextlib
 import dataclasses
 import functools
 import inspect
-import io
 import itertools
 import os
 import re
@@ -14,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import offrl
+from offrl import cluster
 from offrl.algos import registry
 from offrl.data import Dataset, stores
 from offrl.data.errors import OffrlError, unknown
@@ -40,8 +39,9 @@ class Cell:
     # Since its last requeue: the checkpoints that it had, and how many requeues in a row found just those.
     progress: tuple[frozenset[str], int] = (frozenset(), 0)
 
-    def __call__(self, data: Dataset | None = None) -> None:
-        data = data or offrl.load(self.dataset, **self.loading)
+    @cluster.failing_plainly()
+    def __call__(self, load: Callable[[str], Dataset] | None = None) -> None:
+        data = load(self.dataset) if load else offrl.load(self.dataset, **self.loading)
         if offrl.train(self.algo, data, workdir=self.folder, **self.learning, **self.logging).interrupted:
             raise KeyboardInterrupt
 
@@ -98,6 +98,7 @@ def sweep(
         raise OffrlError(f"A cell's folder is named by its settings, so give {name} as numbers or names, not as code.")
     if not stores.is_url(root):
         page.checked(root / folders.REPORT)
+    cluster.check_none_queued(root)
     load = functools.lru_cache(1)(functools.partial(offrl.load, **(loading or {})))
     common: dict[str, Any] = {"steps": steps, "seeds": seeds, "seed": seed, "preset": preset}
     common |= {name: logging.pop(name) for name in list(logging) if name not in inspect.signature(execute).parameters}
@@ -124,42 +125,22 @@ def sweep(
 
     pending = [cell for cell in cells if cell.folder not in finished]
     print(f"{len(finished)} of {len(cells)} cells are finished.", file=sys.stderr)
-    errors = _on_cluster(pending, executor) if executor is not None and pending else _in_turn(pending, load)
+    if executor is not None and pending:
+        failures = cluster.run(pending, executor, root)
+    else:
+        failures = [_in_turn(cell, load) for cell in pending]
+    errors = {cell.folder: failure for cell, failure in zip(pending, failures, strict=True) if failure}
     if len(errors) < len(cells):
         offrl.report(root)
     return [_row(cell, errors.get(cell.folder), cell.folder in finished) for cell in cells]
 
 
-def _in_turn(cells: list[Cell], load: Callable[[str], Dataset]) -> dict[Path, str]:
-    errors = {}
-    for cell in cells:
-        try:
-            cell(load(cell.dataset))
-        except Exception as error:  # one cell must not cost the others their turn
-            errors[cell.folder] = f"{type(error).__name__}: {error}"
-    return errors
-
-
-def _on_cluster(cells: list[Cell], executor: Any) -> dict[Path, str]:
-    """Each failure is one line, with the path of the job's log."""
-    from submitit.core.utils import FailedJobError, FailedSubmissionError
-
+def _in_turn(cell: Cell, load: Callable[[str], Dataset]) -> str | None:
     try:
-        with contextlib.redirect_stderr(io.StringIO()):  # submitit prints what it then raises
-            jobs = executor.submit_array(cells)
-    except (FailedJobError, FailedSubmissionError) as error:
-        raise OffrlError(f"Cannot submit the jobs: {_last_line(str(error))}") from None
-    errors = {}
-    for cell, job in zip(cells, jobs, strict=True):
-        if failure := job.exception():
-            trace = str(failure).rpartition("-" * 22)[0].rstrip("-")
-            cause = _last_line(trace) if isinstance(failure, FailedJobError) else f"it ended as {job.state}"
-            errors[cell.folder] = f"{cause} (log: {job.paths.stderr})"
-    return errors
-
-
-def _last_line(text: str) -> str:
-    return text.strip().rpartition("\n")[2].removeprefix(f"{OffrlError.__module__}.")
+        cell(load)
+    except cluster.Failure as failure:  # one cell must not cost the others their turn
+        return str(failure)
+    return None
 
 
 def _listed(values: Any) -> list[Any]:

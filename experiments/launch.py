@@ -59,7 +59,7 @@ def launch(
         rows = experiment(flags.FLAGS.config, workdir)
         for columns, alike in itertools.groupby(rows, list):
             print(table([columns, *(list(map(_cell, row.values())) for row in alike)]), end="\n\n")
-        if workdir is not None:
+        if workdir is not None and not flags.FLAGS.config.get("dry_run"):
             import pandas as pd
 
             save(pd.DataFrame(rows).to_csv(index=False).encode(), workdir / TABLE)

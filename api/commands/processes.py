@@ -8,7 +8,9 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
+from collections.abc import Iterator
 from typing import IO, Any
 
 from absl import flags
@@ -17,7 +19,7 @@ import offrl
 from offrl.devices import cores
 
 LOOPBACK = "127.0.0.1"
-HEARTBEAT_SECONDS = 60
+HEARTBEAT_SECONDS, PARTING_SECONDS = 60, 10
 
 
 def define(options: flags.FlagValues) -> None:
@@ -55,12 +57,31 @@ def start(options: flags.FlagValues, arguments: list[str]) -> Any:
     return None
 
 
-def join(options: flags.FlagValues) -> None:
-    """Without a number of processes or a coordinator, JAX asks Slurm, Open MPI, Kubernetes or the TPU pod."""
+@contextlib.contextmanager
+def joined(options: flags.FlagValues) -> Iterator[None]:
     if options.processes == 1 and not options.distributed:
+        yield
         return
+    _join(options)
+    try:
+        yield
+    except Exception:
+        # At its exit this process waits for the others, which, unless they failed too, are waiting for it.
+        timer = threading.Timer(PARTING_SECONDS, os._exit, [1])
+        timer.daemon = True
+        timer.start()
+        raise
+
+
+def _join(options: flags.FlagValues) -> None:
+    """Without a number of processes or a coordinator, JAX asks Slurm, Open MPI, Kubernetes or the TPU pod."""
     import jax
 
+    from offrl.runtime.devices import hosts
+
+    name = (options.coordinator or "").rpartition(":")[0]
+    if name == socket.gethostname() and socket.gethostbyname(name).startswith("127.0.1."):  # as Debian has it
+        raise offrl.OffrlError(f"On this host {name} means a loopback address; give --coordinator its IP address.")
     # That service would swallow SIGTERM, on which the loop saves.
     jax.config.update("jax_enable_preemption_service", False)
     try:
@@ -77,6 +98,7 @@ def join(options: flags.FlagValues) -> None:
         raise offrl.OffrlError(
             "This is no task of srun, and no host of a TPU pod; give --processes, --coordinator and --process_id."
         ) from None
+    hosts.connect()
 
 
 def _run_here(count: int, arguments: list[str], result: IO[str]) -> int:

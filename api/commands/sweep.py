@@ -10,6 +10,8 @@ import offrl
 from offrl.commands import runs, settings, shared
 from offrl.devices import use_cpu_cores
 
+REPEATED = ("setup", "teardown", "srun_args")  # submitit takes a list of each
+
 
 def define(options: flags.FlagValues) -> None:
     own: dict[str, Any] = {"flag_values": options}
@@ -53,7 +55,14 @@ def _slurm(options: flags.FlagValues) -> Any:
         import submitit
     except ImportError:
         raise offrl.OffrlError("--slurm needs submitit; install the extra slurm.") from None
-    parameters = {name: int(v) if v.isdigit() else v for name, v in map(settings.pair, options.slurm)}
+    parameters: dict[str, Any] = {}
+    for name, text in map(settings.pair, options.slurm):
+        if name in REPEATED:
+            parameters.setdefault(name, []).append(text)
+        elif name == "additional_parameters":
+            parameters.setdefault(name, {}).update([settings.pair(text)])
+        else:
+            parameters[name] = int(text) if text.isdigit() else {"true": True, "false": False}.get(text.lower(), text)
     if not isinstance(parameters.get("time", 0), int):
         raise offrl.OffrlError("--slurm=time takes whole minutes, such as 600.")
     # The jobs' own files must be on a disk that the nodes share, as a home folder is.
@@ -61,7 +70,7 @@ def _slurm(options: flags.FlagValues) -> Any:
     try:
         executor = submitit.SlurmExecutor(folder / "slurm", max_num_timeout=sys.maxsize)
         executor.update_parameters(**parameters)
-    except (RuntimeError, ValueError) as error:
+    except (RuntimeError, TypeError, ValueError) as error:
         raise offrl.OffrlError(f"Cannot submit to Slurm: {str(error).partition('\n')[0]}") from None
     return executor
 
@@ -75,9 +84,5 @@ def describe(cells: list[dict[str, Any]]) -> str:
 
 
 def failure(cells: list[dict[str, Any]]) -> Exception | None:
-    failed = [cell for cell in cells if cell["error"]]
-    return (
-        offrl.OffrlError(f"{len(failed)} of {len(cells)} cells failed; the first with {failed[0]['error'][-500:]}")
-        if failed
-        else None
-    )
+    failed = [f"{cell['workdir']}: {cell['error']}" for cell in cells if cell["error"]]
+    return offrl.OffrlError(f"{len(failed)} of {len(cells)} cells failed.", "\n".join(failed)) if failed else None

@@ -37,7 +37,11 @@ def run(options: flags.FlagValues, rest: list[str]) -> dict[str, Any]:
         return dict(result)
     if not options.distributed:
         use_cpu_cores(math.ceil(options.seeds * math.prod(map(len, sweep.values())) / options.processes))
-    processes.join(options)
+    with processes.joined(options):
+        return _train(options, rest, sweep)
+
+
+def _train(options: flags.FlagValues, rest: list[str], sweep: dict[str, list[Any]]) -> dict[str, Any]:
     from offrl.algos import registry
 
     data = shared.load_dataset(options) if options.dataset or not options.env else None

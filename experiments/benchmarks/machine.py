@@ -163,6 +163,8 @@ def run(config: ConfigDict, workdir: Path | None) -> Rows:
     names, began = chosen("check", config.checks, CHECKS), time.monotonic()
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or the first process takes the GPU's memory
     workers = Workers(config)
+    if workers.machine["platform"] == "cpu" and not config.cpu_devices:
+        raise offrl.OffrlError("JAX finds no accelerator; install the extra cuda or tpu, or set cpu_devices=2.")
     print(f"Checking {workers.machine['devices']}.", file=sys.stderr)
     # All begin at once, the longest first. `speed` begins when its rows are asked for, after all the others'.
     waits = {

@@ -51,6 +51,11 @@ def from_each(value: Any) -> np.ndarray:
     return np.asarray(multihost_utils.process_allgather(array.view(np.uint8))).view(array.dtype)
 
 
+def connect() -> None:
+    """The first exchange gives up after half a minute, so it comes before anything that one process may be slow at."""
+    from_each(0)
+
+
 def in_background[T](function: Callable[..., T], *arguments: Any) -> Future[T]:
     """On a thread of its own, so that the host can go on feeding the devices."""
     thread = ThreadPoolExecutor(1)

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import dataclasses
+import functools
 import time
 from collections.abc import Mapping
 from concurrent.futures import Future
@@ -106,7 +107,8 @@ class Loop:
         """Within a callback's long work, such as an evaluation, SIGTERM saves at once."""
         if self._signals is None or self.population.layout.spans_processes:
             return contextlib.nullcontext()
-        return self._signals.handled_at_once(self.save)
+        # Slurm sends two signals in a row, and the second need not replace the checkpoint.
+        return self._signals.handled_at_once(functools.cache(self.save))
 
     def run_to_end(self, label: str, progress: bool) -> None:
         """For a fit that is of no use unfinished. It resumes, and Ctrl-C is raised once the state is saved."""

@@ -153,7 +153,8 @@ def _compile(algorithm: Algorithm, structure: Any, function: Callable[..., Any],
             observations = WithGoal(observations, codec.encode_goals(timestep.goals))
         inputs = Inputs(observations, last_rewards, codec.masks(timestep.parts, timestep.masks))
         # Accelerators would otherwise round the products' operands. A CPU does not, and asking would slow it fivefold.
-        with contextlib.nullcontext() if jax.default_backend() == "cpu" else jax.default_matmul_precision("float32"):
+        platform = getattr(jax.config.values["jax_default_device"], "platform", jax.default_backend())
+        with contextlib.nullcontext() if platform == "cpu" else jax.default_matmul_precision("float32"):
             return function(Context(algorithm, params, config, codec, memory, inputs), *arguments, *switches)
 
     return jax.jit(compiled)

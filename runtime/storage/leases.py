@@ -9,6 +9,7 @@ import hashlib
 import itertools
 import os
 import socket
+import sys
 import threading
 import time
 import uuid
@@ -69,17 +70,19 @@ class Lease:
                 (self._folder / self._name).write_text(str(count))
 
     def _wait_for_others(self) -> None:
-        deadline, first = time.monotonic() + EXPIRY_SECONDS, dict[str, str]()
+        began, first, told = time.monotonic(), dict[str, str](), False
         while others := self._leases() - {self._name}:
             for name in others:
                 # It may be released, or replaced by its renewal, while it is read.
                 with contextlib.suppress(OSError):
                     if first.setdefault(name, content := (self._folder / name).read_text()) != content:
                         raise busy(self._folder)
-                if self._has_ended(name) or time.monotonic() > deadline:
+                if self._has_ended(name) or time.monotonic() - began > EXPIRY_SECONDS:
                     (self._folder / name).unlink(missing_ok=True)
             if self._leases() - {self._name}:
                 time.sleep(RENEWAL_SECONDS / 5)
+                if not told and (told := time.monotonic() - began > 2 * RENEWAL_SECONDS):
+                    print(f"Waiting for an earlier run's hold on {self._folder} to expire.", file=sys.stderr)
 
     def _has_ended(self, name: str) -> bool:
         host, _, rest = name.removeprefix(PREFIX).partition("-")

@@ -53,8 +53,6 @@ def read_result(folder: Path, step: int | None = None) -> dict[str, Any] | None:
     return result if result and step in (None, result["step"]) else None
 
 
-
-
 def of_a_run(name: PurePosixPath) -> bool:
     return not name.parts or name.parts[0] in (CONFIG, SELECTION, *CONTENT)
 
@@ -62,8 +60,6 @@ def of_a_run(name: PurePosixPath) -> bool:
 def is_record(name: PurePosixPath) -> bool:
     """Whether a report reads this file."""
     return name.name in (CONFIG, RESULT, METRICS, SELECTION, REPORT)
-
-
 
 
 def description_at(workdir: str | os.PathLike[str] | None) -> dict[str, Any] | None:

@@ -1,7 +1,9 @@
 """Evaluations on the host's cores while an accelerator trains on. On a CPU the two would only take turns."""
 
+import dataclasses
 from collections.abc import Callable
 from concurrent.futures import Future
+from typing import Any
 
 import jax
 
@@ -20,11 +22,20 @@ def suits(job: Job) -> bool:
     return isinstance(job.env, str) and not heavy and not hosts.several() and has_accelerator()
 
 
-def on_host[T](function: Callable[[], T]) -> Future[T]:
-    """On a thread, and with arrays on the CPU: on the accelerator each action would wait for a round."""
+@dataclasses.dataclass
+class Evaluation:
+    """One that is under way. A checkpoint holds its states, so that a resumed run can make up for it."""
 
-    def run() -> T:
-        with jax.default_device(jax.devices("cpu")[0]):
-            return function()
+    states: list[Any]
+    rows: int  # of the history, whose last ones it scores
+    scores: Future[dict[str, list[float]]]
 
-    return hosts.in_background(run)
+    @classmethod
+    def start(cls, play: Callable[[list[Any]], dict[str, list[float]]], states: list[Any], rows: int) -> Evaluation:
+        """On a thread, and with arrays on the CPU: on the accelerator each action would wait for a round."""
+
+        def run() -> dict[str, list[float]]:
+            with jax.default_device(jax.devices("cpu")[0]):
+                return play(states)
+
+        return cls(states, rows, hosts.in_background(run))

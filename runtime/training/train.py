@@ -167,6 +167,7 @@ def execute(
     if (asked := checked_references(reference_scores)) and job.env is None:
         raise OffrlError("reference_scores normalise the returns in an environment; give an env, or drop them.")
     references, notes = (asked, []) if asked else job.reference_scores()
+    hosts.connect()
     with contextlib.ExitStack() as stack:
         folder = stack.enter_context(holding.entered(workdir, folders.of_a_run))
         written, progress, wandb = (folder, progress, wandb) if hosts.leads() else (None, False, None)

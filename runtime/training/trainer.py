@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +35,7 @@ from offrl.runtime.training.kept import Kept
 from offrl.runtime.training.learner import Learner, Schedule
 
 OWN_COLUMNS = (*LABELS, RETURN, Q_CEILING, probes.ACTION_DISTANCE, KEPT_STEP, KEPT_LOSS, QUERIES)
+SCORING = "scoring"  # in a checkpoint, an evaluation that was under way
 
 
 class Round:
@@ -66,7 +66,8 @@ class Trainer(Learner, Callbacks):
         self._writers: list[Writer] = []
         self._unscored = False  # the last rows await an evaluation, which a resumed run makes up for
         self._overlaps = overlap.suits(job) and not (schedule.evaluate or schedule.eager)
-        self._scoring: tuple[Future[Any], int] | None = None  # an evaluation under way, and where its rows end
+        self._scoring: overlap.Evaluation | None = None
+        self._owed: tuple[list[Any], int] | None = None  # the states and rows of one that a checkpoint cut short
         self._written = 0  # rows
         self._fallen: list[int] = []  # the members that have their first states back
         self._feed = Feed(job, layout, folder and folder / workdir.PREPARED, progress)
@@ -120,9 +121,13 @@ class Trainer(Learner, Callbacks):
 
     def run(self, writers: list[Writer], progress: bool) -> None:
         self._writers, self._written = writers, len(self.history.rows) - self._unscored * len(self.job.members)
+        if self._owed:
+            states, end = self._owed
+            self.history.score(self._scores_of(states), end)
+            self._written = end - len(self.job.members)
         if self._unscored:
             self._score()
-            self._write()
+        self._write()
         with jax.disable_jit() if self.schedule.eager else contextlib.nullcontext():
             self._loop.run(self.job.blueprint.algorithm.name, progress)
         if self.finished and self.scores is None and not self.interrupted:
@@ -159,7 +164,9 @@ class Trainer(Learner, Callbacks):
 
     def snapshot(self) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
         arrays, record = self._experience.snapshot()
-        own = {"kept": self.kept.steps, "unscored": self._unscored, "fallen": self._fallen}
+        own: dict[str, Any] = {"kept": self.kept.steps, "unscored": self._unscored, "fallen": self._fallen}
+        if self._scoring and not (self._unscored and self._scoring.rows == len(self.history.rows)):
+            arrays, own[SCORING] = arrays | trees.to_arrays({SCORING: self._scoring.states}), self._scoring.rows
         return arrays, record | self.history.record() | own
 
     def restore(self, arrays: Mapping[str, np.ndarray], record: Mapping[str, Any]) -> None:
@@ -168,6 +175,8 @@ class Trainer(Learner, Callbacks):
         self._unscored = record.get("unscored", False)
         self._fallen = record.get("fallen", [])
         self.history.restore(record, self.population.stopped_at())
+        if SCORING in record:
+            self._owed = trees.from_arrays({SCORING: self.states()}, arrays)[SCORING], record[SCORING]
 
     def states(self) -> list[Any]:
         return self.population.states()
@@ -237,18 +246,20 @@ class Trainer(Learner, Callbacks):
     def _score(self, overlapping: bool = False) -> None:
         """An overlapping one leaves the rows unscored, so a checkpoint of this step says that they are."""
         if overlapping:
-            states = self.states()
-            self._scoring = overlap.on_host(lambda: self.play(self.actors_of(states))[1]), len(self.history.rows)
+            self._scoring = overlap.Evaluation.start(self._scores_of, self.states(), len(self.history.rows))
             return
         self.evaluate()
         self.history.score(self.scores or {})
         self._unscored = False
 
     def _finish_scoring(self, wait: bool) -> None:
-        if self._scoring and (wait or self._scoring[0].done()):
-            (future, end), self._scoring = self._scoring, None
+        if self._scoring and (wait or self._scoring.scores.done()):
             with self.stopwatch.timing("evaluation"):
-                self.history.score(future.result(), end)
+                self.history.score(self._scoring.scores.result(), self._scoring.rows)
+            self._scoring = None
+
+    def _scores_of(self, states: list[Any]) -> dict[str, list[float]]:
+        return self.play(self.actors_of(states))[1]
 
     def _write(self) -> dict[str, float] | None:
         """The rows that are new. They wait for an evaluation that is under way."""

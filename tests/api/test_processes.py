@@ -112,3 +112,10 @@ def test_the_command_passes_sigterm_on_to_the_processes_that_it_started(command,
         parent.terminate()
         assert parent.wait(120) == 143
     assert_saved_at_the_last_row(tmp_path / "run")
+
+
+def test_an_error_in_one_process_ends_them_all(command, tmp_path):
+    with endless([[*command, "--processes=2", "--checkpoint_every=500"]], tmp_path / "run", [{}]) as (parent,):
+        wait_for("checkpoints/*0", tmp_path / "run", parent)
+        next((tmp_path / "run").glob(".lease-*")).unlink()
+        assert parent.wait(60) != 0

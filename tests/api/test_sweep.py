@@ -10,7 +10,7 @@ import pytest
 import submitit
 
 import offrl
-from offrl import OffrlError
+from offrl import OffrlError, cluster
 from offrl.cli import main
 from offrl.runtime.report import statistics
 from offrl.sweeping import Cell
@@ -102,3 +102,38 @@ def test_a_cell_is_queued_again_for_as_long_as_it_gets_further(tmp_path):
         cell = cell.checkpoint().function
     with pytest.raises(OffrlError, match="queued 10 times without reaching a checkpoint"):
         cell.checkpoint()
+
+
+@pytest.fixture
+def slurm(tmp_path, monkeypatch):
+    """Stand-ins for Slurm's programs, on a cluster without accounting. Its queue is a file."""
+    scripts = {"srun": "", "sacct": "exit 1", "squeue": f"cat {tmp_path}/queue"}
+    scripts["sbatch"] = f"cp $1 {tmp_path}/submitted; echo Submitted batch job 7"
+    for name, script in scripts.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+    (tmp_path / "queue").touch()
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    monkeypatch.setattr(cluster, "QUEUE_SECONDS", 0)
+
+
+def test_each_killed_job_is_one_line_and_a_live_one_is_not_submitted_twice(slurm, log, tmp_path, capsys):
+    command = ["sweep", "--algos=bc,cql", f"--datasets={log}", f"--workdir={tmp_path / 'grid'}", "--steps=4"]
+    command += ["--slurm=setup=module load cuda", "--slurm=additional_parameters=nice=5", "--slurm=use_srun=False"]
+    with pytest.raises(SystemExit):
+        main(command)
+    lines = capsys.readouterr().err.splitlines()
+    assert "Waiting for job 7." in lines
+    for number, (algo, line) in enumerate(zip(["bc", "cql"], lines[-2:], strict=True)):
+        assert line.endswith(f"/{algo}: it was killed (log: {tmp_path}/grid/slurm/7_{number}_0_log.err)")
+    script = (tmp_path / "submitted").read_text()
+    assert [part in script for part in ("\nmodule load cuda\n", "--nice=5", "srun ")] == [True, True, False]
+    (tmp_path / "queue").write_text("7_1\n")
+    with pytest.raises(SystemExit):
+        main(command)
+    assert "scancel 7." in capsys.readouterr().err
+
+
+def test_an_error_of_several_lines_becomes_one():
+    with pytest.raises(cluster.Failure, match=r"^TypeError: two lines$"), cluster.failing_plainly():
+        raise TypeError("two\n  lines")

@@ -1,6 +1,7 @@
 """What can be checked of a GPU or a TPU without one."""
 
 import dataclasses
+import signal
 import threading
 
 import jax
@@ -96,3 +97,28 @@ def test_training_goes_on_during_an_evaluation_and_the_history_is_the_same(tmp_p
     assert overlapped.history["return"].count() == 3
     pd.testing.assert_frame_equal(overlapped.history, plain.history)
     assert len({(tmp_path / name / "metrics.csv").read_text() for name in ("plain", "overlapped")}) == 1
+
+
+def test_an_evaluation_that_sigterm_cuts_short_is_made_up_for(tmp_path, monkeypatch):
+    def run(name, **options):
+        options |= {"env": "Pendulum-v1", "eval_every": 32, "checkpoint_every": 32, "log_every": 8}
+        return train("bc", offrl.load("demo/pendulum"), 96, workdir=tmp_path / name, **options)
+
+    def leave(*_):
+        left.set()
+        raise SystemExit
+
+    def terminate(shown):
+        if shown.step == 40:
+            signal.raise_signal(signal.SIGTERM)
+
+    left, before = threading.Event(), signal.signal(signal.SIGTERM, leave)
+    with monkeypatch.context() as patch:
+        patch.setattr(overlap, "has_accelerator", lambda: True)
+        patch.setattr(learner, "evaluate", lambda *_: left.wait(60))
+        with pytest.raises(SystemExit):
+            run("cut", callback=terminate)
+    signal.signal(signal.SIGTERM, before)
+    assert offrl.load_run(tmp_path / "cut").step == 40
+    pd.testing.assert_frame_equal(run("cut").history, run("plain").history)
+    assert len({(tmp_path / name / "metrics.csv").read_text() for name in ("plain", "cut")}) == 1
