@@ -1,17 +1,19 @@
-"""The one table from (name, action kind) to an algorithm file and its overrides."""
+"""The one table from (name, action kind) to an algorithm file and its overrides. Listing it imports no JAX."""
 
 import importlib
+import importlib.resources
 import importlib.util
 import os
 import sys
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from offrl.algos.interface import Algorithm
-from offrl.algos.settings import settings_of, with_settings
 from offrl.data.arguments import settings_dict
 from offrl.data.errors import OffrlError, unknown
+
+if TYPE_CHECKING:
+    from offrl.algos.interface import Algorithm
 
 CONTINUOUS, DISCRETE, MIXED = "continuous", "discrete", "mixed"
 
@@ -112,12 +114,21 @@ def kinds(name: str) -> list[str]:
     return [kind for known, kind in TABLE if known == name]
 
 
+def paper(name: str) -> str:
+    """The first line of a built-in algorithm's file."""
+    *folders, stem = TABLE[name, kinds(name)[0]][0].split(".")
+    source = importlib.resources.files("offrl.algos").joinpath(*folders, f"{stem}.py").read_text("utf-8")
+    return source.partition("\n")[0].strip('"')
+
+
 def is_file(algo: Any) -> bool:
     return isinstance(algo, os.PathLike) or (isinstance(algo, str) and algo.endswith(".py"))
 
 
 def resolve(algo: Any, kind: str) -> Algorithm:
     """The algorithm for a name, a path to a .py file, or any object with an algorithm's functions."""
+    from offrl.algos.interface import Algorithm
+
     if is_file(algo):
         return Algorithm.of(_import_file(Path(algo)), Path(algo).stem)
     if not isinstance(algo, str):
@@ -134,6 +145,8 @@ def resolve(algo: Any, kind: str) -> Algorithm:
 
 def make_config(algorithm: Algorithm, preset: str | None = None, values: Any = None, steps: int | None = None) -> Any:
     """Defaults, then the name's overrides, then the preset, then `values`: a mapping, a ConfigDict or a Config."""
+    from offrl.algos.settings import settings_of, with_settings
+
     if preset is not None and preset not in algorithm.presets:
         raise unknown(f"preset of {algorithm.name}", preset, algorithm.presets)
     config = algorithm.Config()

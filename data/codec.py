@@ -165,7 +165,7 @@ class Codec(struct.PyTreeNode):
         if (schema := self.schema) is None:
             return *self._host_arrays(observation), None
         if not schema.allowed and (parts := schema.parts_of_clean_row(observation)):
-            return parts, False, None
+            return parts, getattr(observation, "ndim", 1) == 2, None
         first = observation[0] if isinstance(observation, list) and observation else observation
         if hasattr(first, "keys") or hasattr(first, "column"):
             from offrl.data.tabular import features, rows

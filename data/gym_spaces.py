@@ -21,7 +21,7 @@ def values_of(space: Any) -> range:
 
 def all_parts(value: Any) -> dict[str, Any]:
     """The leaves of a nested observation or space by dotted name. A tuple's parts are named by position."""
-    return columns.named_parts(_as_dicts(value))
+    return {"": value} if type(value) is np.ndarray else columns.named_parts(_as_dicts(value))
 
 
 def observation_parts(value: Any) -> dict[str, Any]:

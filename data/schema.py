@@ -133,6 +133,8 @@ class Schema:
         """
         if getattr(row, "ndim", None) == 1 and hasattr(row, "to_dict") and row.index.is_unique:  # a Series
             row = dict(zip(row.index.tolist(), row.tolist(), strict=True))
+        elif getattr(row, "shape", ())[:1] == (1,) and hasattr(row, "iloc") and row.columns.is_unique:  # a DataFrame
+            row = dict(zip(row.columns.tolist(), row.to_numpy(object)[0].tolist(), strict=True))
         if type(row) is not dict or getattr(row.get(self.names[0]), "ndim", False):
             return None
         if not row.keys().isdisjoint(_ALLOWED_SPELLINGS):

@@ -111,6 +111,8 @@ class EnvPool:
         self.max_steps = max_steps or getattr(envs[0].spec, "max_episode_steps", None) or MAX_EPISODE_STEPS
         self.capped = 0  # episodes that only `max_steps` ended
         self._started = width
+        self._space = envs[0].action_space
+        self._nested = isinstance(self._space, gymnasium.spaces.Dict | gymnasium.spaces.Tuple)
 
     @property
     def running(self) -> bool:
@@ -158,7 +160,8 @@ class EnvPool:
         )
 
     def _step(self, worker: Worker, action: Any) -> Outcome:
-        observation, reward, terminal, timeout, info = worker.env.step(env_action(action, worker.env.action_space))
+        given = env_action(action, self._space) if self._nested else action
+        observation, reward, terminal, timeout, info = worker.env.step(given)
         position, after = len(worker.actions), _view(observation, info, worker.view.goal)
         capped = position + 1 >= self.max_steps and not (terminal or timeout)
         terminal, timeout = bool(terminal), bool(timeout) or capped
@@ -167,7 +170,7 @@ class EnvPool:
         self.capped += capped
         worker.view, worker.last_reward = after, outcome.reward
         worker.actions.append(action)
-        if outcome.terminal or outcome.timeout:
+        if terminal or timeout:
             worker.running = self._started < self._episodes
             if worker.running:
                 self._begin(worker, self._started)
@@ -188,6 +191,8 @@ def _reset_to_task(env: gymnasium.Env, seed: int, task: int) -> tuple[Any, dict[
 
 def _view(observation: Any, info: dict[str, Any], goal: Any) -> View:
     # Copies, because environments may reuse their arrays.
+    if type(observation) is np.ndarray and "action_mask" not in info:
+        return View({"": observation.copy()}, None, None, None, goal)
     raw = None if isinstance(observation, np.ndarray) else observation
     parts = {"": observation} if raw is None else observation_parts(observation)
     mask = None if info.get("action_mask") is None else np.array(info["action_mask"], bool)

@@ -21,7 +21,8 @@ def define(options: flags.FlagValues) -> None:
 
 
 def run(options: flags.FlagValues, rest: list[str]) -> Any:
-    from offrl.runtime.policy.deciding import as_csv, decide_rows
+    from offrl.data.tabular.writing import as_csv
+    from offrl.runtime.policy.deciding import decide_rows
 
     shared.require(options, "policy", "input")
     policy = shared.load_policy(options, options.policy)
@@ -32,7 +33,7 @@ def run(options: flags.FlagValues, rest: list[str]) -> Any:
     decided = decide_rows(policy, options.input, **how)
     if options.json:
         return json.loads(decided.table.to_json(orient="records", date_format="iso", double_precision=15))
-    return as_csv(*decided)
+    return as_csv(*decided).decode()
 
 
 def describe(value: Any) -> str:

@@ -27,8 +27,7 @@ def run(options: flags.FlagValues, rest: list[str]) -> list[dict[str, Any]]:
 def _entry(name: str) -> dict[str, Any]:
     from offrl.algos import registry
 
-    kinds = registry.kinds(name)
-    return {"name": name, "action_kinds": kinds, "paper": registry.resolve(name, kinds[0]).paper}
+    return {"name": name, "action_kinds": registry.kinds(name), "paper": registry.paper(name)}
 
 
 def _details(name: str, kind: str) -> dict[str, Any]:

@@ -6,7 +6,7 @@ the metadata lacks the spaces.
 
 import dataclasses
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -23,9 +23,11 @@ from offrl.data.errors import OffrlError, unknown
 from offrl.data.gym_spaces import action_options, all_parts, observation_categories, with_environment_bounds
 from offrl.data.minari_writer import ACTION_MASK, ACTION_PROBABILITY, EXTRA, OWN_METADATA
 from offrl.data.mixed_actions import MixedActions
+from offrl.data.readers import minari_hdf5
 from offrl.data.readers.flat import whole_file, with_remarks
 from offrl.data.schema import Schema, with_tuples
 
+TRUNCATED = "TimeLimit.truncated"  # in `infos`, where Gym flagged a cut as terminal
 ACTION_OPTIONS = {"action_kind", "action_bounds", "action_labels", "discrete_columns"}
 
 
@@ -37,14 +39,13 @@ def read_minari(folder: Path, options: dict[str, Any]) -> Dataset:
         metadata = MinariStorage.read_raw_metadata(folder)
         observation_space, action_space = (_space(metadata, role, folder) for role in ("observation", "action"))
         declared = action_options(action_space) if "action_space" in metadata else {}
-        storage = get_minari_storage(metadata.get("data_format", "hdf5"))(
-            folder, observation_space, action_space, jpeg_encoding=metadata.get("jpeg_encoding", True)
-        )
-        episodes = list(storage.get_episodes(range(storage.total_episodes)))
+        own, asked = metadata.get(OWN_METADATA, {}), options.get("extras") or ()
+        stored = {name: f"{EXTRA}{number}" for number, name in enumerate(own.get("extras", ()))}
+        keys = {name: name for name in ([asked] if isinstance(asked, str) else asked)} | stored
+        episodes = _episodes(folder, metadata, observation_space, action_space, keys.values())
     if not episodes:
         raise OffrlError("the dataset holds no episodes.")
 
-    own = metadata.get(OWN_METADATA, {})
     found, remarks = _join(episodes)
     states = {name: range(*ends) for name, ends in own.get("categories", {}).items()}
     found["observation_categories"] = observation_categories(observation_space) | states
@@ -56,9 +57,6 @@ def read_minari(folder: Path, options: dict[str, Any]) -> Dataset:
     if labels := own.get("action_labels"):
         found["actions"], declared = np.array(labels)[found["actions"]], {"action_labels": labels}
     found["depth"] = own.get("depth")
-    stored = {name: f"{EXTRA}{number}" for number, name in enumerate(own.get("extras", ()))}
-    asked = options.get("extras") or ()
-    keys = {name: name for name in ([asked] if isinstance(asked, str) else asked)} | stored
     options = options | {"extras": {name: _extra(episodes, key) for name, key in keys.items()}}
     if "discrete_columns" in options:
         declared = {}
@@ -84,6 +82,17 @@ def read_minari(folder: Path, options: dict[str, Any]) -> Dataset:
         space = dataclasses.replace(data.action_space, origin=own["action_origin"])
         data = dataclasses.replace(data, action_space=space)
     return data
+
+
+def _episodes(
+    folder: Path, metadata: Mapping[str, Any], observations: spaces.Space, actions: spaces.Space, extras: Iterable[str]
+) -> list[dict[str, Any]]:
+    kind = metadata.get("data_format", "hdf5")
+    storage = get_minari_storage(kind)(folder, observations, actions, jpeg_encoding=metadata.get("jpeg_encoding", True))
+    if kind == "hdf5" and minari_hdf5.is_plain(observations) and minari_hdf5.is_plain(actions):
+        infos = {ACTION_PROBABILITY, ACTION_MASK, TRUNCATED, *extras}
+        return minari_hdf5.read_episodes(folder / "main_data.hdf5", storage.total_episodes, infos)
+    return list(storage.get_episodes(range(storage.total_episodes)))
 
 
 def _env_spec(metadata: Mapping[str, Any]) -> dict[str, Any] | None:
@@ -145,10 +154,10 @@ def _join(episodes: list[dict[str, Any]]) -> tuple[dict[str, Any], list[str]]:
         found["propensities"] = _for_actions(logged, lengths, remarks)
     if (logged := _infos(episodes, ACTION_MASK)) is not None:
         found["action_masks"] = _for_observations(logged, lengths + surplus, remarks)
-    if (logged := _infos(episodes, "TimeLimit.truncated", required=False)) is not None:
+    if (logged := _infos(episodes, TRUNCATED, required=False)) is not None:
         cut = np.concatenate([flags[-length:] for flags, length in zip(logged, lengths, strict=True)])
         found["terminals"] = found["terminals"].astype(bool) & ~cut.astype(bool)
-    if early := sum(bool(np.any(episode["truncations"][:-1])) for episode in episodes):
+    if early := sum(bool(np.count_nonzero(episode["truncations"][:-1])) for episode in episodes):
         remarks.append(f"Truncations before an episode's last step do not end it; episodes with some: {early:,}.")
     if not surplus[0]:
         remarks.append(

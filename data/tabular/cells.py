@@ -7,7 +7,7 @@ import functools
 import json
 import re
 import unicodedata
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,19 @@ FEW_NAMES = 8
 
 def as_numpy(values: Any, fill: Any = None) -> np.ndarray:
     return np.asarray(values if fill is None else values.fill_null(fill))
+
+
+def holds(texts: Any, characters: str) -> bool:
+    """Whether some cell may have one of these ASCII characters."""
+    return any((text == code).any() for text in _bytes_of(texts) for code in characters.encode())
+
+
+def _bytes_of(texts: Any) -> Iterator[np.ndarray]:
+    """The memory of a text column, which is far quicker to search whole than cell by cell."""
+    for chunk in filter(len, getattr(texts, "chunks", [texts])):
+        _, offsets, text = chunk.buffers()
+        start, end = np.frombuffer(offsets, np.int32)[[chunk.offset, chunk.offset + len(chunk)]]
+        yield np.frombuffer(text or b"", np.uint8)[start:end]
 
 
 def label_text(value: Any) -> str:
@@ -68,7 +81,9 @@ class Column:
         if pa.types.is_dictionary(values.type):
             values = values.cast(values.type.value_type)
         if values.type in (pa.string(), pa.large_string(), pa.string_view(), pa.null()):
-            values = pc.utf8_trim_whitespace(values.cast(pa.string()))
+            values = values.cast(pa.string())
+            if any(text.view(np.int8).min(initial=127) <= ord(" ") for text in _bytes_of(values)):  # or not ASCII
+                values = pc.utf8_trim_whitespace(values)
             blank = pc.is_in(values, pa.array(["", *missing])) if missing else pc.equal(values, "")
             values = pc.if_else(blank, None, values) if pc.any(blank).as_py() else values
         elif missing and (pa.types.is_floating(values.type) or pa.types.is_integer(values.type)):
@@ -98,7 +113,7 @@ class Column:
     @property
     def sample(self) -> Column:
         """The first filled cells."""
-        return self.holding(self.values.drop_null()[:SAMPLE])
+        return self.holding((self.values.drop_null() if self.values[:SAMPLE].null_count else self.values)[:SAMPLE])
 
     def error(self, row: int, problem: str) -> OffrlError:
         return OffrlError(f"row {self.row_number(row)}, column {self.name!r}: {problem}")

@@ -17,7 +17,7 @@ from pyarrow import csv as arrow_csv
 
 from offrl.data.errors import OffrlError
 from offrl.data.tabular import formulas, grids, totals
-from offrl.data.tabular.cells import as_numpy
+from offrl.data.tabular.cells import as_numpy, holds
 from offrl.data.tabular.roles import Style
 from offrl.data.tabular.sheet import NOT_DECODED, Sheet
 
@@ -39,36 +39,49 @@ class Header(NamedTuple):
     loose: bool = False  # whether a space follows most lines' delimiters
 
 
-def _encoding(path: Path, style: Style) -> str:
+def encoding_of(path: Path, style: Style) -> str:
     with pa.input_stream(str(path)) as file:
         start = file.read(4)
     return next((name for name, marks in BYTE_ORDER_MARKS.items() if start.startswith(marks)), style.encoding)
 
 
 def open_text(path: Path, style: Style) -> io.TextIOWrapper:
-    encoding = _encoding(path, style)
+    encoding = encoding_of(path, style)
     return io.TextIOWrapper(pa.input_stream(str(path)), "utf-8-sig" if encoding == "utf-8" else encoding)
 
 
 def from_delimited(path: Path, style: Style, wanted: Sequence[str]) -> Sheet:
     header = _find_header(path, style, wanted)
+    table, odd = _read_rows(path, style, header)
+    numbers = np.arange(table.num_rows + len(odd)) + header.end_line + 1
+    numbers = np.delete(numbers, [row.number - header.end_line - 1 for row in odd])
+    broken = [column for column in table.columns if holds(column, "\n\r")]
+    if broken or any("\n" in row.text or "\r" in row.text for row in odd):
+        _check_quotes(path, style, header)
+    for column in broken:
+        _check_swallowed_rows(column, numbers, header)
+    skipped = {"Lines above the header": header.first_line} | _count_odd_rows(odd, table, numbers, header)
+    table = pa.table(list(map(formulas.unescaped_column, table.columns)), table.column_names)
+    names = list(map(formulas.unescaped, header.names))
+    return grids.sheet_of_grid(names, table, numbers, style, skipped, delimiter=header.delimiter)
+
+
+def _read_rows(path: Path, style: Style, header: Header) -> tuple[Any, list[Any]]:
+    """A table of text, and the rows that have another number of cells than the header."""
     odd: list[Any] = []
+    keys = list(map(str, range(len(header.names))))
+    encoding = "utf-8" if header.spaced else encoding_of(path, style)
 
     def odd_row(row: Any) -> str:
         odd.append(row)
         return "skip"
 
-    source, encoding = pa.input_stream(str(path)), _encoding(path, style)
-    if header.spaced:
-        source, encoding = _without_spaces(path, style, header), "utf-8"
-    keys = list(map(str, range(len(header.names))))
-    try:
-        table = arrow_csv.read_csv(
-            source,
-            # Only one thread knows the rows' numbers.
+    def read(threads: bool) -> Any:
+        return arrow_csv.read_csv(
+            _without_spaces(path, style, header) if header.spaced else pa.input_stream(str(path)),
             arrow_csv.ReadOptions(
-                use_threads=False,
-                block_size=BLOCK_BYTES,
+                use_threads=threads,
+                block_size=BLOCK_BYTES // 8 if threads else BLOCK_BYTES,
                 skip_rows=header.end_line,
                 column_names=keys,
                 encoding=encoding,
@@ -77,24 +90,20 @@ def from_delimited(path: Path, style: Style, wanted: Sequence[str]) -> Sheet:
                 delimiter=header.delimiter,
                 newlines_in_values=True,
                 ignore_empty_lines=False,
-                invalid_row_handler=odd_row,
+                invalid_row_handler=None if threads else odd_row,
             ),
             arrow_csv.ConvertOptions(column_types=dict.fromkeys(keys, pa.string())),
         )
+
+    # Only a single thread knows an odd row's number, or may call into Python.
+    if encoding == "utf-8" and not header.spaced:
+        with contextlib.suppress(pa.ArrowInvalid):
+            return read(threads=True), []
+    try:
+        return read(threads=False), odd
     except pa.ArrowInvalid:
         _check_quotes(path, style, header)
         raise
-    numbers = np.arange(table.num_rows + len(odd)) + header.end_line + 1
-    numbers = np.delete(numbers, [row.number - header.end_line - 1 for row in odd])
-    broken = [column for column in table.columns if _holds(column, b"\n", b"\r")]
-    if broken or any("\n" in row.text or "\r" in row.text for row in odd):
-        _check_quotes(path, style, header)
-    for column in broken:
-        _check_swallowed_rows(column, numbers, header)
-    skipped = {"Lines above the header": header.first_line} | _count_odd_rows(odd, table, numbers, header)
-    table = pa.table([formulas.unescaped_column(each) if _holds(each, b"'") else each for each in table.columns], keys)
-    names = list(map(formulas.unescaped, header.names))
-    return grids.sheet_of_grid(names, table, numbers, style, skipped, delimiter=header.delimiter)
 
 
 def _find_header(path: Path, style: Style, wanted: Sequence[str]) -> Header:
@@ -122,12 +131,6 @@ def _find_header(path: Path, style: Style, wanted: Sequence[str]) -> Header:
     spaced = any(f'{header.delimiter} "' in line for line in lines[header.first_line :])
     loose = [line.count(f"{header.delimiter} ") >= len(header.names) - 1 for line in lines[header.first_line :]]
     return header._replace(spaced=spaced, loose=2 * sum(loose) > len(loose))
-
-
-def _holds(column: Any, *characters: bytes) -> bool:
-    """Searches the text's memory whole, which is far quicker than asking each cell."""
-    texts = (bytes(chunk.buffers()[2] or b"") for chunk in column.chunks)
-    return any(character in text for text in texts for character in characters)
 
 
 def _unclosed(row: int) -> OffrlError:

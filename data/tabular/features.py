@@ -12,7 +12,7 @@ from offrl.data.schema import MAX_CATEGORIES, MISSING, Feature, Schema, Written
 from offrl.data.tabular import formulas, privacy
 from offrl.data.tabular.cells import Column, folded, label_text
 from offrl.data.tabular.roles import Roles
-from offrl.data.tabular.sheet import Sheet
+from offrl.data.tabular.sheet import Sheet, in_parallel
 
 MEDIAN_ROWS = 100_000
 MIXED = "fix the cell, list it under missing, or list the column under categories"
@@ -37,24 +37,28 @@ class Census(NamedTuple):
 def fit_features(
     sheet: Sheet, roles: Roles, rows: np.ndarray, episodes: np.ndarray, named: Collection[str]
 ) -> tuple[Schema, dict[str, np.ndarray], list[str]]:
-    """The schema of these rows, their parts, and remarks. One column is in memory at a time.
+    """The schema of these rows, their parts, and remarks. Few columns are in memory at a time.
 
     `episodes` has the episode of each of the sheet's rows. `named` are the columns that no pattern stood for.
     """
     words, names, remarks = _sorted_out(sheet, roles, episodes, named)
-    features, gaps, marks, units = [], {}, [], []
     numbers = columns.aligned_empty((len(rows), len(names)), np.float32)
-    for index, name in enumerate(names):
-        column = sheet.column(name)
+
+    def read(index: int) -> tuple[Feature, np.ndarray | None, str | None, str]:
+        column = sheet.column(names[index])
         values = column.numbers(cure=MIXED)[rows]
-        if (empty := np.isnan(values)).any():
-            gaps[name] = empty
-        known = values[~empty] if name in gaps else values
+        flagged = bool((empty := np.isnan(values)).any())
+        known = values[~empty] if flagged else values
         fill = float(np.median(known[:: 1 + len(known) // MEDIAN_ROWS])) if known.size else 0.0
-        features.append(Feature(name, fill=fill, flagged=name in gaps))
-        numbers[:, index] = np.where(empty, np.float32(fill), values)
-        marks += [(name, column.mark)] if column.mark else []
-        units += [(name, column.unit)] if column.unit else []
+        numbers[:, index] = np.where(empty, np.float32(fill), values) if flagged else values
+        return Feature(names[index], fill=fill, flagged=flagged), empty if flagged else None, column.mark, column.unit
+
+    features, gaps, marks, units = [], {}, [], []
+    for feature, empty, mark, unit in in_parallel(read, range(len(names)), sheet.rows):
+        features.append(feature)
+        gaps |= {} if empty is None else {feature.name: empty}
+        marks += [(feature.name, mark)] if mark else []
+        units += [(feature.name, unit)] if unit else []
     for name, census in words.items():
         room = MAX_CATEGORIES - sum(len(feature.codes) for feature in features)
         features.append(_category(sheet, roles, name, census, episodes, room))
@@ -144,7 +148,10 @@ def encode(
             return Column(name, pa.nulls(sheet.rows, pa.string()), sheet.row_number, sheet.style)
         return sheet.column(name_of[name])
 
-    numbers = [_numbers(column(each.name), units.get(each.name))[taken] for each in schema.numbers]
+    def read(feature: Feature) -> np.ndarray:
+        return _numbers(column(feature.name), units.get(feature.name))[taken]
+
+    numbers = in_parallel(read, schema.numbers, sheet.rows)
     codes = [_codes(column(each.name), each)[taken] for each in schema.category_parts.values()]
     return schema.parts(np.stack(numbers, 1) if numbers else None, codes)
 

@@ -8,6 +8,7 @@ import functools
 import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from offrl.data.tabular.cells import SAMPLE, Column, as_numpy
 from offrl.data.tabular.numerals import NUMBER, TWO_READINGS
 from offrl.data.tabular.roles import Style
 
-RECORDS_AT_ONCE = 256
+RECORDS_AT_ONCE, PARTS_AT_ONCE, MANY_ROWS = 256, 4, 20_000
 MANY_AMOUNTS = 31
 DATE_LIKE = r"^(0\d\.\d+|\d\d?\.(19|20)\d\d)$"
 NOT_DECODED = 'its bytes are not in the expected encoding; set encoding, such as "cp1252", or save it as UTF-8.'
@@ -41,6 +42,7 @@ class Sheet:
     numbers: np.ndarray | None = None  # of the rows, if they are not counted from 0
     nested: frozenset[str] = frozenset()  # the columns whose fields are columns too
     repeated: frozenset[str] = frozenset()
+    numeric: frozenset[str] = frozenset()  # the columns that are known to be, without reading them
     remarks: tuple[str, ...] = ()
     delimiter: str | None = None  # of a text file
     of_records: bool = False  # whose rows may lack a field
@@ -50,10 +52,12 @@ class Sheet:
     def of(cls, fields: Sequence[Any], read: Callable[[int], Any], rows: int, style: Style, **more: Any) -> Sheet:
         """From Arrow fields, and the function that reads the column at a position."""
         found: list[tuple[str, Callable[[], Any]]] = []
-        nested = set()
+        nested, numeric = set(), set()
 
         def add(name: str, kind: Any, reader: Callable[[], Any]) -> None:
             found.append((name, reader))
+            if pa.types.is_floating(kind) or pa.types.is_integer(kind):
+                numeric.add(name)
             for index, child in enumerate(kind if pa.types.is_struct(kind) else ()):
                 nested.add(name)
                 add(
@@ -63,7 +67,8 @@ class Sheet:
         for index, field in enumerate(fields):
             add(field.name.strip(), field.type, functools.partial(read, index))
         names, counts = np.unique([name for name, _ in found], return_counts=True)
-        return cls(dict(found), rows, style, nested=frozenset(nested), repeated=frozenset(names[counts > 1]), **more)
+        kinds = {"nested": frozenset(nested), "numeric": frozenset(numeric), "repeated": frozenset(names[counts > 1])}
+        return cls(dict(found), rows, style, **(kinds | more))
 
     @property
     def names(self) -> list[str]:
@@ -90,6 +95,8 @@ class Sheet:
         if name in self.nested:
             children = [each for each in self.names if each.startswith(f"{name}.")]
             return list(dict.fromkeys(leaf for child in children for leaf in self.spread(child)))
+        if name in self.numeric:
+            return [name]
         values = self.readers[name]()
         column = Column(name, values, self.row_number, self.style)
         if column.is_text and column.holding(values[:SAMPLE]).matches(r"^\[").any():
@@ -124,11 +131,12 @@ class Sheet:
     @functools.cached_property
     def marks(self) -> set[str]:
         """The decimal marks that some column of numbers needs."""
-        found: set[str] = set()
+        return set(self.needed_marks())
+
+    def needed_marks(self) -> Iterator[str]:
         for column in (Column(name, self.readers[name](), self.row_number, self.style) for name in self.names):
             if (column := column.cleaned()).is_text and column.sample.share_of_numbers() > 0.9:
-                found.update(mark for mark in column.needed_marks() if mark == "," or self._has_decimal_points(column))
-        return found
+                yield from (mark for mark in column.needed_marks() if mark == "," or self._has_decimal_points(column))
 
     def _has_decimal_points(self, column: Column) -> bool:
         """Dates have points too. So have versions, which matters between semicolons, where commas are the custom."""
@@ -158,6 +166,14 @@ class Sheet:
         listed = ", ".join(map(repr, names[:60])) + (", ..." if len(names) > 60 else "")
         cure = "set delimiter" if len(names) == 1 and self.delimiter else "check the name"
         return OffrlError(f"there is no column {name!r}, only {listed or 'none'}; {cure}.")
+
+
+def in_parallel[T, U](function: Callable[[T], U], parts: Iterable[T], rows: int) -> list[U]:
+    """The parts of a long table are done a few at a time, since Arrow and NumPy let other threads run."""
+    if rows < MANY_ROWS:
+        return list(map(function, parts))
+    with ThreadPoolExecutor(min(pa.cpu_count(), PARTS_AT_ONCE)) as pool:
+        return list(pool.map(function, parts))
 
 
 def _as_lists(column: Column) -> Column:

@@ -1,21 +1,20 @@
 """Opens a file, a folder or a table in memory as a `Sheet`."""
 
 import itertools
-import json
 import urllib.parse
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 
 from offrl.data.errors import OffrlError
 from offrl.data.tabular import JSON, PARQUET, WORKBOOKS, parquet_parts, suffix_of
-from offrl.data.tabular.delimited import from_delimited, open_text
+from offrl.data.tabular.delimited import from_delimited
+from offrl.data.tabular.json_files import from_json
 from offrl.data.tabular.roles import Style
-from offrl.data.tabular.sheet import Sheet, columns_of, from_memory, plain, readable
+from offrl.data.tabular.sheet import Sheet, from_memory, readable
 
 HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
@@ -33,7 +32,7 @@ def open_sheet(source: Any, style: Style, wanted: Sequence[str] = ()) -> Sheet:
             return from_memory(source, style)
         if source.is_dir() or suffix_of(source) in PARQUET:
             return _from_parquet(source, style)
-        return (_from_json if suffix_of(source) in JSON else from_delimited)(source, style, wanted)
+        return (from_json if suffix_of(source) in JSON else from_delimited)(source, style, wanted)
 
 
 def _from_parquet(path: Path, style: Style) -> Sheet:
@@ -63,54 +62,3 @@ def _from_parquet(path: Path, style: Style) -> Sheet:
         return pa.chunked_array(list(itertools.chain(*pieces)), fields[index].type)
 
     return Sheet.of(fields, read, sum(footer.num_rows for footer in footers), style)
-
-
-def _from_json(path: Path, style: Style, wanted: Sequence[str]) -> Sheet:
-    numbers: list[int] = []
-
-    def record(number: int, parsed: Any) -> dict[str, Any]:
-        numbers.append(number)
-        if isinstance(parsed, dict):
-            return parsed
-        raise OffrlError(f"row {number} is not a JSON object; write one on each line, or all in one array.")
-
-    with open_text(path, style) as file:
-        lines = ((number, line) for number, line in enumerate(file, 1) if not line.isspace())
-        if not (head := list(itertools.islice(lines, 2))):
-            raise OffrlError("the file is empty.")
-        first = head[0][1].strip()
-        if first.startswith("[") or (suffix_of(path) == ".json" and (len(head) == 1 or _parsed(first) is None)):
-            document = _document("\n" * (head[0][0] - 1) + "".join(line for _, line in head) + file.read(), wanted)
-            if isinstance(document, dict):
-                return from_memory(document, style, False)
-            records = (record(number, each) for number, each in enumerate(document, 1))
-        else:
-            records = (record(number, _parsed(line)) for number, line in itertools.chain(head, lines))
-        columns = columns_of(records)
-    return from_memory(columns, style, False, numbers=np.array(numbers), of_records=True)
-
-
-def _parsed(line: str) -> Any:
-    try:
-        return json.loads(line)
-    except ValueError, RecursionError:
-        return None
-
-
-def _document(text: str, wanted: Sequence[str]) -> Any:
-    """A list of records, which may be the only one in an object; or a dict of columns, as pandas writes."""
-    try:
-        whole = json.loads(text)
-    except json.JSONDecodeError as error:
-        raise OffrlError(f"line {error.lineno}, character {error.colno} is not JSON ({error.msg}); fix it.") from None
-    except ValueError, RecursionError:
-        raise OffrlError("its JSON is nested too deeply or holds too long a number; fix it.") from None
-    if not isinstance(whole, dict):
-        return whole if isinstance(whole, list) else [whole]
-    values = list(whole.values())
-    tables = [each for each in values if isinstance(each, list) and each and isinstance(each[0], dict)]
-    if len(tables) == 1 and not {plain(name.partition(".")[0]) for name in wanted} & set(map(plain, whole)):
-        return tables[0]
-    if all(isinstance(each, dict) and list(each) == list(values[0]) and "".join(each).isdigit() for each in values):
-        return {name: list(cells.values()) for name, cells in whole.items()}
-    return whole if all(isinstance(each, list) for each in values) else [whole]

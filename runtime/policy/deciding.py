@@ -1,6 +1,5 @@
 """`offrl.act`: a policy's decisions for every row of a table."""
 
-import json
 import os
 import warnings
 from collections.abc import Sequence
@@ -13,10 +12,11 @@ import pandas as pd
 from offrl.data.errors import OffrlError, OffrlWarning
 from offrl.data.outputs import writable
 from offrl.data.schema import Feature, Schema
-from offrl.data.tabular import features, formulas
+from offrl.data.tabular import features
 from offrl.data.tabular.roles import STYLE_OPTIONS, read_roles
 from offrl.data.tabular.rows import masks_of, open_rows
-from offrl.data.tabular.sheet import Sheet, flattened
+from offrl.data.tabular.sheet import Sheet
+from offrl.data.tabular.writing import as_csv
 from offrl.runtime.devices.compiling import in_chunks
 from offrl.runtime.policy.policy import Decision, Policy
 from offrl.runtime.storage import files
@@ -43,7 +43,7 @@ def act(policy: Policy, rows: Any, output: str | os.PathLike[str] | None = None,
         raise OffrlError(f"The output must be a new .csv or .parquet file, unlike {path}.")
     table, *marks = decide_rows(policy, rows, **options)
     if path:
-        files.write_bytes(path, as_csv(table, *marks).encode() if path.suffix.lower() == ".csv" else table.to_parquet())
+        files.write_bytes(path, as_csv(table, *marks) if path.suffix.lower() == ".csv" else table.to_parquet())
     return table
 
 
@@ -83,8 +83,10 @@ def decide_rows(policy: Policy, rows: Any, allowed: str | Sequence[str] | None =
     for remark in sheet.remarks:
         warnings.warn(remark, OffrlWarning, stacklevel=3)
     # The cells are copied as they are, so the new ones must be written like them.
-    marks = {sheet.style.decimal} if sheet.style.decimal else sheet.marks or set(sheet.usual_marks.values())
-    decimal = "," if marks == {","} else "."
+    if not (decimal := sheet.style.decimal):
+        decimal = (
+            "," if "." not in sheet.needed_marks() and (sheet.marks or {*sheet.usual_marks.values()}) == {","} else "."
+        )
     return Decided(table, ";" if sheet.delimiter == ";" or decimal == "," else ",", decimal)
 
 
@@ -108,26 +110,3 @@ def _decisions(policy: Policy, sheet: Sheet, masks: np.ndarray | None) -> dict[s
         numbered = ["action"] if len(columns) == 1 else [f"action_{index}" for index in range(len(columns))]
         decided = dict(zip(schema.actions if schema else numbered, columns, strict=True))
     return decided if probabilities is None else decided | {PROBABILITY: probabilities}
-
-
-def as_csv(table: pd.DataFrame, delimiter: str = ",", decimal: str = ".") -> str:
-    """A nested field gets a column, a list becomes JSON, and text that a spreadsheet would run gets an apostrophe."""
-
-    def text(cell: Any) -> Any:
-        if isinstance(cell, list | np.ndarray):
-            return json.dumps(cell, ensure_ascii=False, default=lambda item: getattr(item, "tolist", item.__str__)())
-        return str(cell).replace(".", decimal) if isinstance(cell, float) and cell == cell else formulas.escaped(cell)
-
-    columns: dict[str, Any] = {}
-    for name, cells in table.items():
-        if cells.dtype == object and any(isinstance(cell, dict) for cell in cells):
-            rows = [{key: text(leaf) for key, leaf in flattened({name: cell})} for cell in cells]
-            fields = pd.DataFrame(rows, table.index, dtype=object)
-            # Where a parent is null, so are its fields.
-            columns |= {key: fields[key] for key in fields if not fields.columns.str.startswith(f"{key}.").any()}
-        elif pd.api.types.is_numeric_dtype(cells):
-            columns[name] = cells
-        else:
-            columns[name] = pd.Series(list(map(text, cells.tolist())), table.index, object)
-    flat = pd.DataFrame(columns).rename(columns=formulas.escaped)
-    return str(flat.to_csv(index=False, sep=delimiter, decimal=decimal, lineterminator="\r\n"))

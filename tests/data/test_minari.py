@@ -12,9 +12,11 @@ import pytest
 from gymnasium import spaces
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from minari.dataset.minari_storage import MinariStorage
 
 import offrl
 from offrl import Dataset, OffrlError
+from offrl.data.readers import minari_hdf5
 from tests.data.test_dataset import noted
 from tests.data.test_readers import edit_metadata
 from tests.helpers import seven_rows
@@ -205,3 +207,33 @@ def test_whatever_is_saved_reads_back_the_same(tmp_path_factory, data):
         assert repr(getattr(read, name)) == repr(getattr(data, name))
     assert read.actions.tolist() == data.actions.tolist()
     assert dataclasses.replace(read, remarks=data.remarks).notes == data.notes
+
+
+def test_plain_episodes_are_read_as_minari_reads_them(folder):
+    with h5py.File(folder / "data" / "main_data.hdf5", "a") as file:
+        del file["episode_0/rewards"]
+        file["episode_0/rewards"] = np.array([1, 2, 3], ">i2")  # another type than the later episodes have
+    theirs = list(MinariStorage.read(folder / "data").get_episodes(range(3)))
+    ours = minari_hdf5.read_episodes(folder / "data" / "main_data.hdf5", 3, theirs[0]["infos"])
+    for own, other in zip(ours, theirs, strict=True):
+        np.testing.assert_equal({"id": other["id"], "infos": {}} | own, other)
+        assert own["rewards"].dtype == other["rewards"].dtype
+
+
+def test_many_episodes_are_cached_until_their_file_changes(folder, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(minari_hdf5, "CACHED_EPISODES", 3)
+    first = offrl.load(folder)
+    (copy,) = (tmp_path / "offrl" / "minari").iterdir()
+    assert copy.stat().st_mode & 0o077 == 0
+    with monkeypatch.context() as patch:
+        patch.setattr(minari_hdf5, "_read", None)
+        assert offrl.load(folder).hash == first.hash
+    copy.write_bytes(copy.read_bytes()[:-100])
+    assert offrl.load(folder).hash == first.hash
+
+    monkeypatch.setattr(minari_hdf5, "CACHE_BYTES", copy.stat().st_size)
+    with h5py.File(folder / "data" / "main_data.hdf5", "a") as file:
+        file["episode_0/rewards"][0] = 100
+    assert offrl.load(folder).rewards[0] == 100
+    assert [path == copy for path in copy.parent.iterdir()] == [False]

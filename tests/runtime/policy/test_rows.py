@@ -48,9 +48,11 @@ def test_rows_are_matched_by_name_in_every_form(policy):
 def test_a_clean_row_is_read_as_any_other(policy):
     codec = policy.actor.blueprint.codec
     for row in ({"age": 30, "ward": "west"}, {"ward": "east", "age": np.float32(0.5), "other": None}):
-        general = {name: part.tolist() for name, part in codec.host_observations(pd.DataFrame([row]))[0].items()}
-        for form in (row, pd.Series(row)):
+        general = {name: part.tolist() for name, part in codec.host_observations([row])[0].items()}
+        for form in (row, pd.Series(row), pd.DataFrame([row])):
             assert {name: part.tolist() for name, part in policy.schema.parts_of_clean_row(form).items()} == general
+    unmasked = cloned(allowed=None)
+    assert unmasked.act(LOG[["age", "ward"]][:1]).tolist() == ["-a"]
 
 
 @pytest.mark.parametrize(
