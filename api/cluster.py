@@ -52,25 +52,30 @@ def run(cells: Sequence[Callable[[], None]], executor: Any, sweep: Path) -> list
         _listing(sweep).write_text(" ".join(job.job_id for job in jobs))
         print(f"Waiting for job {jobs[0].job_id.partition('_')[0]}.", file=sys.stderr)
         _wait(jobs)
-    causes = [_cause(job) if job.done() or not isinstance(job, SlurmJob) else "it was killed" for job in jobs]
-    return [cause and f"{cause} (log: {job.paths.stderr})" for cause, job in zip(causes, jobs, strict=True)]
+    else:
+        for job in jobs:
+            job.wait()
+    return [(cause := _cause(job)) and f"{cause} (log: {job.paths.stderr})" for job in jobs]
 
 
 def _wait(jobs: list[Any]) -> None:
-    """submitit learns of a killed job through `sacct`, which not every cluster has, so the queue is asked too."""
+    """submitit learns of a killed job through `sacct`, which not every cluster has, so the queue is asked instead."""
     while jobs:
+        queued = _queued()
+        # Also the time in which a shared disk comes to show the result of a job that has left the queue.
         for _ in range(QUEUE_SECONDS):
             if jobs := [job for job in jobs if not job.paths.result_pickle.exists()]:
                 time.sleep(1)
-        if jobs and (queued := _queued()) is not None:
-            jobs = [job for job in jobs if job.job_id in queued]
+        jobs = [job for job in jobs if queued is None or job.job_id in queued]
 
 
 def _cause(job: Any) -> str | None:
+    if not job.paths.result_pickle.exists():
+        return "it was killed, or could not start"
     if (failure := job.exception()) is None:
         return None
     told = re.findall(rf"(?m)^{re.escape(__name__)}\.{Failure.__name__}: (.*)", str(failure))
-    return told[-1] if told else f"it ended as {job.state}"
+    return told[-1] if told else "it failed before training"
 
 
 def _queued() -> set[str] | None:

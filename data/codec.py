@@ -21,14 +21,13 @@ from offrl.data.actions import ActionSpace, ContinuousActions, DiscreteActions
 from offrl.data.batch import VECTOR, Observations, Spec
 from offrl.data.dataset import Dataset
 from offrl.data.errors import OffrlError
-from offrl.data.fields import ACHIEVED, DESIRED, Field, check_states, describe_fields, split_goals, within
+from offrl.data.fields import ACHIEVED, DESIRED, Field, describe_fields, split_goals, within
 from offrl.data.mixed_actions import MixedActions, codes
+from offrl.data.observations import LARGEST_INPUT, parts_of
 from offrl.data.schema import MISSING, Schema, with_tuples
 
 # A column that barely moved in the log must not swamp the others once it does move.
 MAX_DEVIATIONS = 1e3
-# Keeps an unscaled observation from overflowing to inf, and so to NaN, inside a network.
-LARGEST_INPUT = 1e15
 NEEDS_GOAL = "This policy acts towards a goal, and has none here; call policy.act(observation, goal=goal)."
 
 
@@ -163,7 +162,7 @@ class Codec(struct.PyTreeNode):
     def host_inputs(self, observation: Any) -> tuple[dict[str, np.ndarray], bool, np.ndarray | None]:
         """`host_observations`, and the allowed actions if a table's rows hold them."""
         if (schema := self.schema) is None:
-            return *self._host_arrays(observation), None
+            return *parts_of(observation, self.fields), None
         if not schema.allowed and (parts := schema.parts_of_clean_row(observation)):
             return parts, getattr(observation, "ndim", 1) == 2, None
         first = observation[0] if isinstance(observation, list) and observation else observation
@@ -174,7 +173,7 @@ class Codec(struct.PyTreeNode):
             return features.encode(schema, sheet), batched, rows.masks_of(sheet, schema, self.actions)
         if not schema.plain_columns:
             raise OffrlError(f"The observation must be a dict or a DataFrame with the columns {schema}.")
-        return *self._host_arrays(observation), None
+        return *parts_of(observation, self.fields), None
 
     def host_goals(self, goal: Any, observation: Any, rows: int) -> dict[str, np.ndarray] | None:
         """The parts of one goal for all rows, or of one for each. It defaults to the observation's `desired_goal`."""
@@ -200,23 +199,6 @@ class Codec(struct.PyTreeNode):
         if (count := len(next(iter(parts.values())))) not in (1, rows):
             raise OffrlError(f"There are {count} goals for {rows} observations; give one, or one for each.")
         return {name: part.repeat(rows // count, 0) for name, part in parts.items()}
-
-    def _host_arrays(self, observation: Any) -> tuple[dict[str, np.ndarray], bool]:
-        if _is_clean_vector(observation, self.fields[0]):
-            return {"": observation.astype(np.float32)[None]}, False
-        if isinstance(observation, tuple) and self.fields[0].name:
-            observation = dict(enumerate(observation))
-        given = columns.named_parts(columns.by_names(observation, self.fields[0].columns))
-        parts, batched = {}, set()
-        for field in self.fields:
-            if field.name not in given:
-                needed = f"a dict with the key {field.name!r}" if field.name else "an array"
-                raise OffrlError(f"The observation must be {needed}, as in the policy's log: {field}.")
-            parts[field.name], is_batch = _host_part(given[field.name], field)
-            batched.add((is_batch, len(parts[field.name])))
-        if len(batched) > 1:
-            raise OffrlError("The parts of the observation hold different numbers of rows; give each the same.")
-        return parts, batched.pop()[0]
 
     def host_actions(self, actions: Any) -> np.ndarray:
         """Labels as indices, or continuous actions as flat float32 rows, still in the user's units."""
@@ -355,26 +337,3 @@ def _rules(
 def _half_range(space: ContinuousActions) -> np.ndarray:
     low, high = space.bounds
     return np.where(high > low, (high - low) / 2, 1)
-
-
-def _is_clean_vector(value: Any, field: Field) -> bool:
-    """What environments and servers mostly pass. The general checks would take longer than the network."""
-    plain = type(value) is np.ndarray and value.dtype.kind == "f" and field.kind == "number" and not field.name
-    return plain and value.shape == field.shape and value.ndim == 1 and math.hypot(*value.tolist()) < LARGEST_INPUT
-
-
-def _host_part(value: Any, field: Field) -> tuple[np.ndarray, bool]:
-    label = columns.part_label("observation", field.name)
-    part = columns.as_column([value], label)[0]
-    is_batch = part.shape != field.shape
-    if is_batch and (part.ndim == 0 or part.shape[1:] != field.shape):
-        raise OffrlError(f"{label} has shape {part.shape}; the policy takes shape {field.shape}, or a batch of those.")
-    part = part if is_batch else part[None]
-    if field.kind == "image":
-        if part.dtype not in (np.uint8, np.bool_):
-            raise OffrlError(f"{label} is {part.dtype}; the policy takes unscaled uint8 images, as in its log.")
-        return part.astype(np.uint8, copy=False), is_batch
-    part = columns.as_float32(part, label)
-    if field.kind == "category":
-        check_states(part, field.states, label)
-    return part, is_batch

@@ -91,7 +91,7 @@ def test_a_mistake_is_one_line(arguments, message, log, tmp_path, capsys):
 def test_help_and_inspect_do_not_import_jax(log):
     script = f"""if True:
         import sys, offrl.cli
-        for arguments in (["--help"], ["train", "--help"], ["inspect", "--dataset", {str(log)!r}]):
+        for arguments in (["--help"], ["algos"], ["train", "--help"], ["inspect", "--dataset", {str(log)!r}]):
             offrl.cli.main(arguments)
         sys.exit("jax" in sys.modules)"""
     assert (
