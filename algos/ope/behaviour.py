@@ -71,10 +71,7 @@ def forecasts(state: State, batch: Batch, config: Config) -> Array:
 
 def unlogged_mass(state: State, batch: Batch, config: Config) -> Array:
     """The policy's mass on actions that the behaviour hardly takes."""
-    model, policy = (
-        state.model.params(batch.observations, batch.action_masks),
-        fitted.of_policy(batch, "policy", config),
-    )
+    model, policy = state.model.params(batch.observations, batch.action_masks), fitted.column(batch, "policy")
     if isinstance(model, distrax.Categorical):
         return (policy * (model.probs < UNLIKELY / model.num_categories)).sum(-1)
     return (nets.acting_log_prob(model, policy.swapaxes(0, 1)) < np.log(UNLIKELY) - policy.shape[-1] * np.log(2)).mean(

@@ -67,8 +67,8 @@ def lagrangian(dual: Dual, ratio: nets.Network, steps: Batch, starts: Batch, con
     first = fitted.timed(starts.observations, fitted.column(starts, "steps_left"), config)
     following = fitted.timed(steps.next_observations, steps_left - 1, config)
     values = value(fitted.timed(steps.observations, steps_left, config), steps.actions)
-    next_values = fitted.expected(value, following, fitted.of_policy(steps, "next_policy", config))
-    initial_values = fitted.expected(value, first, fitted.of_policy(starts, "policy", config))
+    next_values = fitted.expected(value, following, fitted.column(steps, "next_policy"))
+    initial_values = fitted.expected(value, first, fitted.column(starts, "policy"))
 
     ratios, discounts = pair_ratios(ratio, steps, config), fitted.continuation(steps, steps_left, config)
     terms = ratios * (config.reward_weight * steps.rewards + discounts * next_values - values)

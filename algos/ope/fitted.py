@@ -28,6 +28,7 @@ from offrl.nets.encoders import ENCODERS
 from offrl.nets.precision import PRECISIONS
 
 STARTS = NEW  # the second log holds the episodes' first steps
+FOR_EACH_POLICY = {"policy", "next_policy", "log_ratios"}
 WITH_STARTS = Sampling(sources=(Source(LOG, 3), Source(STARTS, 1)))
 
 
@@ -71,8 +72,14 @@ def column(batch: Batch, name: str) -> Array:
     return batch.extras[name]
 
 
-def of_policy(batch: Batch, name: str, config: Config) -> Array:
-    return column(batch, name)[:, config.policy]
+def own_columns(batch: Batch, config: Config, key: Array | None = None) -> Batch:
+    """With only the member's policy in the columns that are for each. A `key` picks one of a continuous one's draws."""
+    extras = dict(batch.extras or {})
+    for name in extras.keys() & FOR_EACH_POLICY:
+        own = extras[name][:, config.policy]
+        picks = key is not None and own.ndim == 3
+        extras[name] = own[:, jax.random.randint(key, (1,), 0, own.shape[1])] if picks else own  # type: ignore[arg-type]
+    return batch._replace(extras=extras)
 
 
 def fold_mean(values: Array, batch: Batch, config: Config) -> Array:

@@ -44,7 +44,7 @@ def critic_loss(
     critic: nets.Network, target: nets.Network, batch: Batch, steps_left: Array, config: Config
 ) -> tuple[Array, Metrics]:
     following, ahead = fitted.timed(batch.next_observations, steps_left - 1, config), fitted.span(steps_left, config)
-    next_values = fitted.expected(target, following, fitted.of_policy(batch, "next_policy", config))
+    next_values = fitted.expected(target, following, fitted.column(batch, "next_policy"))
     targets = batch.rewards + fitted.continuation(batch, steps_left, config) * next_values
     low, high = jnp.minimum(config.lowest_reward, 0), jnp.maximum(config.highest_reward, 0)
     # A true value may lie on a bound, where a clip would cut off the noise of one side only.
@@ -67,5 +67,5 @@ def update(state: State, batch: Batch, key: Array, config: Config) -> tuple[Stat
 def predict(state: State, batch: Batch, config: Config) -> Array:
     """Q of each logged action and V of its state, side by side."""
     critic, seen = state.critic.params, fitted.timed(batch.observations, fitted.column(batch, "steps_left"), config)
-    values = fitted.expected(critic, seen, fitted.of_policy(batch, "policy", config))
+    values = fitted.expected(critic, seen, fitted.column(batch, "policy"))
     return jnp.stack([critic(seen, batch.actions), values], -1)

@@ -52,7 +52,7 @@ def log_state_ratios(ratio: nets.Network, observations: Observations, steps_left
 def pair_ratios(ratio: nets.Network, batch: Batch, config: Config) -> Array:
     """ζ = p(s) π(a|s) / b(a|s)."""
     logs = log_state_ratios(ratio, batch.observations, fitted.column(batch, "steps_left"), config)
-    return jnp.exp(logs + fitted.of_policy(batch, "log_ratios", config))
+    return jnp.exp(logs + fitted.column(batch, "log_ratios"))
 
 
 def ratio_loss(

@@ -2,11 +2,16 @@
 
 Each path has a fresh process, and random logs of each size in `rows`. `first` is its first call in Python, with
 imports and compiling, and `again` the same call once more. `command` runs from launch to exit, with the compilation
-cache that the first call left. Whatever trains takes `steps` updates, so that time follows the size of the log.
+cache that the first call left. `collect` writes its log only as a command.
+Whatever trains takes `steps` updates, so that time follows the size of the log.
+
+`ratio` sets a call beside the least that it could take, in alternation: Arrow's own read of a text file, or one
+environment's bare stepping.
 """
 
 import contextlib
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -30,11 +35,11 @@ LOG = "--dataset=log.parquet --columns=roles.toml"
 ESTIMATORS = "is wis pdis wpdis dr wdr magic fqe model mis dual_dice gen_dice best_dice"
 
 # From the name of a new file or folder to the call that may write it, and the command, which writes `out`.
-type Timed = tuple[Callable[[str], Any], str]
+type Timed = tuple[Callable[[str], Any] | None, str]
 
 
 def get_config() -> ConfigDict:
-    return ConfigDict({"paths": "all", "rows": (50_000, 500_000), "episode_steps": 100, "steps": 100})
+    return ConfigDict({"paths": "all", "rows": (50_000, 500_000), "episode_steps": 100, "steps": 100, "repeats": 3})
 
 
 def write_inputs(folder: Path, rows: int, episode_steps: int) -> None:
@@ -70,7 +75,7 @@ def log() -> offrl.Dataset:
 def paths(rows: int, steps: int) -> dict[str, Timed]:
     def reader(name: str, roles: str | None = None) -> Timed:
         flags = f"--dataset={name}" + (f" --columns={roles}" if roles else "")
-        return lambda _: offrl.load(name, roles).summary(), f"inspect {flags}"
+        return lambda _: offrl.load(name, roles), f"inspect {flags}"
 
     def estimator(name: str) -> Timed:
         options: dict[str, Any] = {"config": {"steps": steps}} if name in ("wdr", "fqe") else {}
@@ -110,13 +115,17 @@ def paths(rows: int, steps: int) -> dict[str, Timed]:
         ),
         "evaluate": (lambda _: offrl.evaluate(policy("player"), ENV, episodes), f"evaluate {playing}"),
         "collect": (
-            lambda out: offrl.collect(policy("player"), ENV, episodes, output=out),
+            lambda _: offrl.collect(policy("player"), ENV, episodes),
             f"collect {playing} --output=out",
         ),
         "act": (
             lambda out: offrl.act(policy(), "log.csv", f"{out}.csv"),
             "act --policy=policy --input=log.csv --output=out.csv",
         ),
+        "act_row": (lambda _: act_on_a_row(policy()), ""),
+        "help": (None, "--help"),
+        "algos": (None, "algos"),
+        "mistake": (None, "train --stepz=1"),
         "export": (
             lambda out: offrl.export(policy(), out, "stablehlo"),
             "export --policy=policy --format=stablehlo --output=out",
@@ -125,23 +134,52 @@ def paths(rows: int, steps: int) -> dict[str, Timed]:
     }
 
 
+def act_on_a_row(policy: offrl.Policy) -> None:
+    """So often that the seconds are one decision's milliseconds."""
+    import pandas as pd
+
+    row = pd.read_csv("log.csv", nrows=1)
+    for _ in range(1000):
+        policy.act(row)
+
+
+def floors(rows: int) -> dict[str, Callable[[], Any]]:
+    import gymnasium
+    from pyarrow import csv, json
+
+    def stepping() -> None:
+        env, action = gymnasium.make(ENV), np.zeros(1, np.float32)
+        for _ in range(max(1, rows // ENV_STEPS)):
+            env.reset()
+            for _ in range(ENV_STEPS):
+                env.step(action)
+
+    texts = {"csv": lambda: csv.read_csv("log.csv"), "jsonl": lambda: json.read_json("log.jsonl")}
+    return {**texts, "evaluate": stepping, "collect": stepping}
+
+
 def seconds_of(function: Callable[..., Any], *arguments: Any, **options: Any) -> float:
     start = time.perf_counter()
     function(*arguments, **options)
     return time.perf_counter() - start
 
 
-def measure(name: str, inputs: Path, rows: int, steps: int) -> dict[str, Any]:
+def measure(name: str, inputs: Path, rows: int, steps: int, repeats: int) -> dict[str, Any]:
     call, command = paths(rows, steps)[name]
+    found: dict[str, Any] = dict.fromkeys(["first", "again", "ratio", "command", "peak_memory_mb"])
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         for each in inputs.iterdir():
             Path(each.name).symlink_to(each)
         os.environ["XDG_CACHE_HOME"] = folder
-        first = seconds_of(use_compilation_cache) + seconds_of(call, "first")
-        memory, again = peak_memory_mb(), seconds_of(call, "again")
-        words = [sys.executable, "-m", "offrl", *command.split()]
-        whole = seconds_of(subprocess.run, words, check=True, stdout=subprocess.DEVNULL)
-    return {"path": name, "rows": rows, "first": first, "again": again, "command": whole, "peak_memory_mb": memory}
+        if call:
+            found["first"] = seconds_of(use_compilation_cache) + seconds_of(call, "first")
+            found |= {"peak_memory_mb": peak_memory_mb(), "again": seconds_of(call, "again")}
+        if call and (floor := floors(rows).get(name)):
+            found["ratio"] = statistics.median(seconds_of(call, "") / seconds_of(floor) for _ in range(repeats))
+        if command:
+            words = [sys.executable, "-m", "offrl", *command.split()]
+            found["command"] = seconds_of(subprocess.run, words, check=name != "mistake", stdout=subprocess.DEVNULL)
+    return {"path": name, "rows": rows, **found}
 
 
 def run(config: ConfigDict, workdir: Path | None) -> Rows:
@@ -151,7 +189,7 @@ def run(config: ConfigDict, workdir: Path | None) -> Rows:
         with tempfile.TemporaryDirectory() as inputs:
             in_fresh_process(write_inputs, Path(inputs), size, config.episode_steps)
             for name in names:
-                rows.append(in_fresh_process(measure, name, Path(inputs), size, config.steps))
+                rows.append(in_fresh_process(measure, name, Path(inputs), size, config.steps, config.repeats))
                 print(rows[-1], file=sys.stderr)
     return sorted(rows, key=lambda row: names.index(row["path"]))
 

@@ -37,7 +37,7 @@ def get_config() -> ConfigDict:
             "robots": ",".join(ROBOTS),
             "logs": "replay,medium-expert",  # the suite's, joined into one
             "estimators": "fqe",
-            "discount": 0.99,
+            "discount": 0.995,
             "repeats": 3,  # seeds of the estimators
             "episodes": 32,  # for each true value
             "settings": "{}",  # JSON, for the fitted parts

@@ -12,7 +12,7 @@ import numpy as np
 from offrl.algos.interface import Algorithm
 from offrl.algos.ope import behaviour, dice, fitted, fqe, mis, propensities, weighting
 from offrl.algos.settings import settings_of
-from offrl.data import Spec
+from offrl.data import Batch, Spec
 from offrl.data.actions import ContinuousActions
 from offrl.data.codec import Codec
 from offrl.data.errors import OffrlError
@@ -29,8 +29,9 @@ ROUND = 100
 UPDATES_PER_STEP, UPDATES = 50, (1000, 20_000)
 # A behaviour model that learns its log by heart gives held-out actions no chance.
 BEHAVIOUR_EPOCHS, BEHAVIOUR_UPDATES = 10, (300, 3000)
-DRAWS = 4
+DRAWS, DRAW_STREAM = 4, 2**17  # of a continuous policy's action. An update sees one of them
 POPULATION_CELLS = 2**27  # of the policies' columns; more policies make a second population
+UNLOGGED_STEPS = 30_000  # at which a policy is compared with the behaviour
 OUT_OF_BOUNDS = 0.05  # of the actions' range
 
 type Member = tuple[Any, Any]  # its state and its config
@@ -39,6 +40,14 @@ type Member = tuple[Any, Any]  # its state and its config
 def usual_updates(episode_steps: float, discount: float) -> float:
     reach = min(episode_steps, 2 / (1 - discount)) if discount < 1 else episode_steps
     return float(np.clip(UPDATES_PER_STEP * reach, *UPDATES))
+
+
+class OwnSampler(rounds.Sampler):
+    """It narrows a batch as it gathers it, so that the other policies' columns are never copied."""
+
+    def __call__(self, data: rounds.DeviceData, buffers: dict[str, Table], key: jax.Array, config: Any) -> Batch:
+        batch = super().__call__(data, buffers, key, config)
+        return fitted.own_columns(batch, config, jax.random.fold_in(key, DRAW_STREAM))
 
 
 class Networks:
@@ -74,11 +83,12 @@ class Networks:
     @functools.cached_property
     def unlogged_shares(self) -> list[float]:
         """At the logged states, by the behaviour model."""
-        shares, space = [], self._codec.actions
+        shares, space, steps = [], self._codec.actions, self._question.sample(UNLOGGED_STEPS)
         for target in self._targets:
-            choices = target.choices(self._draws)
-            log = self._log(policy=self._encoded(choices)[:, None])
-            masses = self._held_out(behaviour.unlogged_mass, self._behaviours[0], log)
+            choices = target.choices(self._draws, steps=steps)
+            column = np.zeros((len(self._folds), 1, *choices.shape[1:]), np.float32)
+            column[steps, 0] = self._encoded(choices)
+            masses = self._held_out(behaviour.unlogged_mass, self._behaviours[0], self._log(policy=column), steps)
             if isinstance(space, ContinuousActions):
                 (low, high), slack = space.bounds, OUT_OF_BOUNDS * np.subtract(space.high, space.low)
                 masses = np.maximum(masses, ((choices < low - slack) | (choices > high + slack)).any(-1).mean(-1))
@@ -183,7 +193,7 @@ class Networks:
         layout = Layout.of(len(configs))
         data = layout.replicate(rounds.DeviceData(drawing_from(usable), {}, drawing_from(question.episodes.starts)))
         states = initial_states(algorithm, spec, seeds, configs)
-        sampler = rounds.Sampler(algorithm.sampling(config), config.batch_size)
+        sampler = OwnSampler(algorithm.sampling(config), config.batch_size)
         population = Population(algorithm, layout, states, configs, seeds, sampler, lambda step: data)
         Loop(population, count * ROUND, ROUND).run_to_end(algorithm.name, progress=False)
         # A member that diverged must not answer from the state before it did.
@@ -208,4 +218,4 @@ class Networks:
 
 @functools.partial(jax.jit, static_argnums=0)
 def _predict(predict: Callable[..., Any], state: Any, config: Any, log: Table, rows: Any) -> Any:
-    return predict(state, log.read(rows), config)
+    return predict(state, fitted.own_columns(log.read(rows), config), config)

@@ -27,12 +27,12 @@ def linear(observations, actions=None):
 
 def steps(steps_left=math.inf):
     """A step that goes on, a terminal one, and one that is held out."""
-    policy = jnp.tile(jnp.array([0.25, 0.75]), (3, 1, 1))
+    policy = jnp.tile(jnp.array([0.25, 0.75]), (3, 1))
     extras = {
         "folds": jnp.array([0, 2, 1]),
         "steps_left": jnp.full(3, steps_left),
         "leaving": jnp.array([0.5, 1, 1]),
-        "log_ratios": jnp.log(jnp.full((3, 1), 2.0)),
+        "log_ratios": jnp.log(jnp.full(3, 2.0)),
     }
     observations, rewards = jnp.array([[0.0], [2.0], [5.0]]), jnp.array([1.0, 3.0, 100.0])
     columns = observations, jnp.array([1, 0, 0]), rewards, observations + 2, jnp.array([0.0, 1, 0])
