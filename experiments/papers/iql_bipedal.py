@@ -3,20 +3,14 @@
 BipedalWalker needs the extra `box2d`.
 """
 
-import types
 from pathlib import Path
 
 from ml_collections import ConfigDict
 
-from offrl.algos.continuous import sac
-from offrl.data.sampling import Sampling
 from offrl.experiments import figures
-from offrl.experiments.benchmarks.suite_policies import BALANCING, SAC_COLLECTION
+from offrl.experiments.benchmarks.suite_policies import BALANCING
 from offrl.experiments.launch import Rows, launch, save, scored, sizes, train
 
-AGENT = types.SimpleNamespace(
-    **vars(sac) | {"__name__": "sac", "sampling": lambda config: Sampling(online=True, collection=SAC_COLLECTION)}
-)
 AGENT_SETTINGS = BALANCING | {"batch_size": 128, "entropy_per_dimension": -1.0}
 
 
@@ -25,7 +19,7 @@ def get_config() -> ConfigDict:
         {
             "env": "BipedalWalker-v3",
             "algos": "bc,sarsa,iql,auto",
-            "online_steps": 240_000,  # updates, each with four steps in the environment
+            "online_steps": 240_000,
             "steps": 30_000,  # `auto` chooses its own
             "seeds": 3,
             "episodes": 10,
@@ -36,7 +30,7 @@ def get_config() -> ConfigDict:
 
 def run(config: ConfigDict, workdir: Path | None) -> Rows:
     options, names = {"env": config.env, "episodes": config.episodes}, config.algos.split(",")
-    agent = train("sac", workdir, AGENT, None, config.online_steps, config=AGENT_SETTINGS | sizes(config), **options)
+    agent = train("sac", workdir, "sac", None, config.online_steps, config=AGENT_SETTINGS | sizes(config), **options)
     log, runs = agent.replays[0], {"online sac": agent}
     for algo in names:
         own = {} if algo == "auto" else {"steps": config.steps, "config": sizes(config)}
