@@ -53,7 +53,7 @@ def fit_features(
         numbers[:, index] = np.where(empty, np.float32(fill), values) if flagged else values
         return Feature(names[index], fill=fill, flagged=flagged), empty if flagged else None, column.mark, column.unit
 
-    features, gaps, marks, units = [], {}, [], []
+    features, gaps, marks, units = [], dict[str, np.ndarray](), [], []
     for feature, empty, mark, unit in in_parallel(read, range(len(names)), sheet.rows):
         features.append(feature)
         gaps |= {} if empty is None else {feature.name: empty}

@@ -67,8 +67,8 @@ class Sheet:
         for index, field in enumerate(fields):
             add(field.name.strip(), field.type, functools.partial(read, index))
         names, counts = np.unique([name for name, _ in found], return_counts=True)
-        kinds = {"nested": frozenset(nested), "numeric": frozenset(numeric), "repeated": frozenset(names[counts > 1])}
-        return cls(dict(found), rows, style, **(kinds | more))
+        more |= {"nested": frozenset(nested), "numeric": frozenset(numeric), "repeated": frozenset(names[counts > 1])}
+        return cls(dict(found), rows, style, **more)
 
     @property
     def names(self) -> list[str]:

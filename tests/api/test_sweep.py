@@ -125,7 +125,9 @@ def test_each_killed_job_is_one_line_and_a_live_one_is_not_submitted_twice(slurm
     lines = capsys.readouterr().err.splitlines()
     assert "Waiting for job 7." in lines
     for number, (algo, line) in enumerate(zip(["bc", "cql"], lines[-2:], strict=True)):
-        assert line.endswith(f"/{algo}: it was killed, or could not start (log: {tmp_path}/grid/slurm/7_{number}_0_log.err)")
+        assert line.endswith(
+            f"/{algo}: it was killed, or could not start (log: {tmp_path}/grid/slurm/7_{number}_0_log.err)"
+        )
     script = (tmp_path / "submitted").read_text()
     assert [part in script for part in ("\nmodule load cuda\n", "--nice=5", "srun ")] == [True, True, False]
     (tmp_path / "queue").write_text("7_1\n")

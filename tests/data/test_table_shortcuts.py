@@ -39,7 +39,7 @@ def test_json_lines_are_read_alike_by_arrow_and_by_python(tmp_path_factory, rows
         return repr((opened.table().to_pydict(), opened.names, opened.numbers.tolist()))
 
     (path := tmp_path_factory.mktemp("json") / "log.jsonl").write_text(ending.join(map(json.dumps, rows)), newline="")
-    with mock.patch.object(json_files, "_uniform_lines", lambda path: None):
+    with mock.patch.object(json_files, "_uniform_lines", return_value=None):
         careful = read()
     assert read() == careful
 
