@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import io
+import os
 import re
 import shutil
 import subprocess
@@ -59,14 +60,14 @@ def run(cells: Sequence[Callable[[], None]], executor: Any, sweep: Path) -> list
 
 
 def _wait(jobs: list[Any]) -> None:
-    """submitit learns of a killed job through `sacct`, which not every cluster has, so the queue is asked instead."""
+    """submitit learns of a killed job through `sacct`, which not every cluster has, so the queue is asked first."""
     while jobs:
         queued = _queued()
         # Also the time in which a shared disk comes to show the result of a job that has left the queue.
         for _ in range(QUEUE_SECONDS):
             if jobs := [job for job in jobs if not job.paths.result_pickle.exists()]:
                 time.sleep(1)
-        jobs = [job for job in jobs if queued is None or job.job_id in queued]
+        jobs = [job for job in jobs if (not job.done() if queued is None else job.job_id in queued)]
 
 
 def _cause(job: Any) -> str | None:
@@ -82,7 +83,14 @@ def _queued() -> set[str] | None:
     """The ids of the user's jobs that wait or run, or None if Slurm does not answer."""
     if not shutil.which("squeue"):
         return None
-    asked = subprocess.run(["squeue", "--me", "--array", "--noheader", "--format=%i"], capture_output=True, text=True)
+    # These variables would narrow the list.
+    unfiltered = {name: value for name, value in os.environ.items() if not name.startswith("SQUEUE_")}
+    asked = subprocess.run(
+        ["squeue", "--me", "--all", "--array", "--noheader", "--format=%i"],
+        capture_output=True,
+        text=True,
+        env=unfiltered,
+    )
     return None if asked.returncode else set(asked.stdout.split())
 
 

@@ -21,7 +21,7 @@ from offrl.data.outputs import cache_folder
 
 CACHED_EPISODES = 1000  # or more
 CACHE_BYTES = 2**30
-COLUMNS = (b"observations", b"actions", b"rewards", b"terminations", b"truncations", b"infos")
+COLUMNS = (b"observations", b"actions", b"rewards", b"terminations", b"truncations")
 
 type Arrays = dict[str, np.ndarray]  # an episode's, by their paths in it
 
@@ -53,7 +53,7 @@ def _read(path: Path, count: int, infos: Collection[str]) -> list[Arrays]:
     def members(group: Any, prefix: str) -> Iterator[tuple[str, np.ndarray]]:
         names: list[bytes] = []
         group.links.iterate(names.append)
-        for name in names if prefix else [name for name in names if name in COLUMNS]:
+        for name in names if prefix else [*COLUMNS, *{b"infos"} & {*names}]:
             own = prefix + name.decode()
             if prefix == "infos/" and name.decode() not in infos:
                 yield own, np.empty(0)

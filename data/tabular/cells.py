@@ -37,7 +37,7 @@ def as_numpy(values: Any, fill: Any = None) -> np.ndarray:
 
 def holds(texts: Any, characters: str) -> bool:
     """Whether some cell may have one of these ASCII characters."""
-    return any((text == code).any() for text in _bytes_of(texts) for code in characters.encode())
+    return any(code in text for text in map(np.ndarray.tobytes, _bytes_of(texts)) for code in characters.encode())
 
 
 def _bytes_of(texts: Any) -> Iterator[np.ndarray]:

@@ -12,7 +12,7 @@ from offrl.data.schema import MAX_CATEGORIES, MISSING, Feature, Schema, Written
 from offrl.data.tabular import formulas, privacy
 from offrl.data.tabular.cells import Column, folded, label_text
 from offrl.data.tabular.roles import Roles
-from offrl.data.tabular.sheet import Sheet, in_parallel
+from offrl.data.tabular.sheet import MANY_ROWS, Sheet, in_parallel
 
 MEDIAN_ROWS = 100_000
 MIXED = "fix the cell, list it under missing, or list the column under categories"
@@ -151,6 +151,8 @@ def encode(
     def read(feature: Feature) -> np.ndarray:
         return _numbers(column(feature.name), units.get(feature.name))[taken]
 
+    for name in name_of.values() if sheet.rows >= MANY_ROWS else ():
+        sheet.find(name)  # it adds a list's items to the sheet, which threads must not
     numbers = in_parallel(read, schema.numbers, sheet.rows)
     codes = [_codes(column(each.name), each)[taken] for each in schema.category_parts.values()]
     return schema.parts(np.stack(numbers, 1) if numbers else None, codes)

@@ -59,6 +59,7 @@ def _uniform_lines(path: Path) -> Any:
             )
             order = first.schema.names
         table = arrow_json.read_json(pa.input_stream(str(path)), None, arrow_json.ParseOptions(texts or None))
+        table.validate(full=True)
         if _count_lines(path) == table.num_rows and all(map(_is_as_written, table.columns)):
             return table.select(list(dict.fromkeys([*order, *table.column_names])))
     return None
@@ -76,7 +77,8 @@ def _is_as_written(values: Any) -> bool:
     if pa.types.is_struct(values.type):
         return all(map(_is_as_written, values.flatten()))
     if pa.types.is_list(values.type):
-        return _is_as_written(pc.list_flatten(values))
+        # Arrow can drop the nulls that open a list.
+        return not (items := pc.list_flatten(values)).null_count and _is_as_written(items)
     if pa.types.is_floating(values.type):
         return not pc.any(pc.greater_equal(pc.abs(values), float(EXACT_INTEGERS))).as_py()
     return not pa.types.is_timestamp(values.type)

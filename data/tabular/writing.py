@@ -13,6 +13,7 @@ from offrl.data.tabular.cells import holds
 from offrl.data.tabular.sheet import flattened, in_parallel
 
 ROWS_AT_ONCE = 2**16
+EXPONENTS_FROM = 1e10  # in Arrow, which would so respell a long id
 
 
 def as_csv(table: pd.DataFrame, delimiter: str = ",", decimal: str = ".") -> bytes:
@@ -49,7 +50,7 @@ def _texts(cells: pd.Series, decimal: str) -> Any:
         return formulas.escaped_column(pa.array(cells).cast(pa.string()))
     if cells.dtype.kind in "iu":
         return pa.array(cells).cast(pa.string())
-    if cells.dtype.kind == "f":
+    if cells.dtype.kind == "f" and cells.dtype.itemsize > 2 and not (cells.abs() >= EXPONENTS_FROM).any():
         numbers = pa.array(cells)
         texts = numbers.cast(pa.string())
         if pc.any(pc.equal(pc.floor(numbers), numbers)).as_py():  # without a fraction, 2.0 would be read as a code

@@ -216,6 +216,7 @@ class CrossFitted(Target):
     def choices(self, draws: int, following: bool = False, steps: np.ndarray | None = None) -> np.ndarray:
         # Nothing is asked of what follows an episode's last step.
         found = np.roll(self.answers, -1, 0) if following else self.answers
+        found = found if steps is None else found[steps]
         return found if isinstance(self.space, DiscreteActions) else found[:, None].repeat(draws, 1)
 
     @functools.cached_property

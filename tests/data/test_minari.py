@@ -237,3 +237,10 @@ def test_many_episodes_are_cached_until_their_file_changes(folder, tmp_path, mon
         file["episode_0/rewards"][0] = 100
     assert offrl.load(folder).rewards[0] == 100
     assert [path == copy for path in copy.parent.iterdir()] == [False]
+
+
+def test_an_episode_without_a_column_is_damage(folder):
+    with h5py.File(folder / "data" / "main_data.hdf5", "a") as file:
+        del file["episode_1/truncations"]
+    with pytest.raises(OffrlError, match="incomplete or damaged"):
+        offrl.load(folder)

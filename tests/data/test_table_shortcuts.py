@@ -23,7 +23,12 @@ LEAVES = [
     st.sampled_from(["2024-01-02", "2024-01-02 03:04:05", "x", " é", ""]),
     st.sampled_from(["2024-01-02", "2024-01-02T03:04:05Z"]),
 ]
-KINDS = [*LEAVES, st.one_of(LEAVES), st.lists(LEAVES[1], max_size=2), st.fixed_dictionaries({"d": LEAVES[-1]})]
+KINDS = [
+    *LEAVES,
+    st.one_of(LEAVES),
+    st.lists(LEAVES[1] | st.none(), max_size=2),
+    st.fixed_dictionaries({"d": LEAVES[-1]}),
+]
 
 
 @st.composite
@@ -50,6 +55,18 @@ def test_dates_do_not_keep_a_file_from_arrow(tmp_path):
         ("n", [1, 2.5]),
         ("day", ["2024-01-02", "2024-01-03"]),
     ]
+
+
+@pytest.mark.parametrize("first", [[None, 1.5], [None, None]])
+def test_a_list_may_open_with_a_gap(tmp_path, first):
+    rows = [{"v": first}, {"v": [2.5, 3.5]}]
+    (path := tmp_path / "log.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    assert open_sheet(path, Style()).table().to_pylist() == rows
+
+
+def test_half_floats_and_long_ids_are_written_as_python_spells_them():
+    table = pd.DataFrame({"half": np.float16([0.5, 2]), "id": [1700000000123.0, np.nan]})
+    assert writing.as_csv(table) == b"half,id\r\n0.5,1700000000123.0\r\n2.0,\r\n"
 
 
 def test_threads_change_neither_a_log_nor_its_first_error(tmp_path, monkeypatch):

@@ -13,6 +13,9 @@ from offrl.algos.ope import dice, fitted, fqe, mis, propensities
 from offrl.data import Batch
 from offrl.envs import tasks
 from offrl.experiments.papers import ope, ope_tasks
+from offrl.runtime.ope.question import Question
+from offrl.runtime.ope.scope import scope_of
+from offrl.runtime.ope.targets import CrossFitted
 from tests.helpers import patience_log, train
 from tests.runtime.ope.tasks import ending_mdp, leaning, looked_up
 
@@ -130,3 +133,11 @@ def test_the_experiment_shows_the_variance_grow_with_the_horizon(tmp_path):
     assert errors["is"][0] == pytest.approx(errors[ope.EXACT_IS][0], 0.6)
     assert errors["mis"][-1] < errors["is"][-1] / 10
     assert (tmp_path / "ope_tabular.png").is_file()
+
+
+def test_a_cross_fitted_policy_is_asked_about_the_steps_that_are_named():
+    data = offrl.collect("random", "Pendulum-v1", 10, max_steps=3)
+    question = Question(data, scope_of(data, None, None), fitted.Settings(), 0)
+    target = CrossFitted("logged", lambda fold, steps: data.actions[steps], question, parallel=False)
+    steps = question.sample(7)
+    np.testing.assert_array_equal(target.choices(1, steps=steps)[:, 0], data.actions[steps])
