@@ -235,3 +235,20 @@ def flags(value: Any, name: str, steps: int) -> np.ndarray:
     if isinstance(value, np.ndarray) and value.dtype == bool and value.shape == (steps,):
         return value.copy()
     return np.zeros(steps, bool) if value is None else as_flags(per_step(value, name, steps), name)
+
+
+def read_extras(extras: Mapping[str, Any], steps: int) -> dict[str, np.ndarray]:
+    """As int32 where that holds them, so that they can be indices, and otherwise as float32."""
+    if not isinstance(extras, Mapping):
+        raise OffrlError(f"extras must be a dict of columns by name, not {type(extras).__name__}.")
+    found = {}
+    for name, given in named_parts(extras).items():
+        label = part_label("extras", name)
+        column = np.asarray(as_column(given, label))
+        if len(column) != steps:
+            raise OffrlError(f"{label} have {len(column)} rows, but there are {steps} actions; give one for each.")
+        whole = column.dtype.kind in "biu"
+        found[name] = column.astype(np.int32) if whole else as_float32(column, label).copy()
+        if whole and (found[name] != column).any():
+            raise OffrlError(f"{label} hold whole numbers beyond 32 bits; number them from 0, or make them floats.")
+    return found

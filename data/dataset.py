@@ -154,7 +154,7 @@ class Dataset:
             column_names=names,
             remarks=remarks,
             depth=read_depth(depth, store),
-            extras=_read_extras({} if extras is None else extras, steps),
+            extras=columns.read_extras({} if extras is None else extras, steps),
         )
 
     def __len__(self) -> int:
@@ -368,20 +368,3 @@ def checked_references(scores: Any) -> tuple[float, float] | None:
     if not -np.inf < random < expert < np.inf:
         raise OffrlError(f"reference_scores must be a random and a higher expert return, not {scores}.")
     return random, expert
-
-
-def _read_extras(extras: Mapping[str, Any], steps: int) -> dict[str, np.ndarray]:
-    """As int32 where that holds them, so that they can be indices, and otherwise as float32."""
-    if not isinstance(extras, Mapping):
-        raise OffrlError(f"extras must be a dict of columns by name, not {type(extras).__name__}.")
-    found = {}
-    for name, given in columns.named_parts(extras).items():
-        label = columns.part_label("extras", name)
-        column = np.asarray(columns.as_column(given, label))
-        if len(column) != steps:
-            raise OffrlError(f"{label} have {len(column)} rows, but there are {steps} actions; give one for each.")
-        whole = column.dtype.kind in "biu"
-        found[name] = column.astype(np.int32) if whole else columns.as_float32(column, label).copy()
-        if whole and (found[name] != column).any():
-            raise OffrlError(f"{label} hold whole numbers beyond 32 bits; number them from 0, or make them floats.")
-    return found

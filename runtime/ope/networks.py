@@ -29,7 +29,7 @@ ROUND = 100
 UPDATES_PER_STEP, UPDATES = 50, (1000, 20_000)
 # A behaviour model that learns its log by heart gives held-out actions no chance.
 BEHAVIOUR_EPOCHS, BEHAVIOUR_UPDATES = 10, (300, 3000)
-DRAWS, DRAW_STREAM = 4, 2**17  # of a continuous policy's action. An update sees one of them
+DRAWS, PICK_STREAM = 4, 2**17  # of a continuous policy's action. An update sees one of them
 POPULATION_CELLS = 2**27  # of the policies' columns; more policies make a second population
 UNLOGGED_STEPS = 30_000  # at which a policy is compared with the behaviour
 OUT_OF_BOUNDS = 0.05  # of the actions' range
@@ -47,7 +47,7 @@ class OwnSampler(rounds.Sampler):
 
     def __call__(self, data: rounds.DeviceData, buffers: dict[str, Table], key: jax.Array, config: Any) -> Batch:
         batch = super().__call__(data, buffers, key, config)
-        return fitted.own_columns(batch, config, jax.random.fold_in(key, DRAW_STREAM))
+        return fitted.own_columns(batch, config, jax.random.fold_in(key, PICK_STREAM))
 
 
 class Networks:
