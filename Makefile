@@ -19,7 +19,7 @@ endif
 INSTALLED := .venv/installed
 LINKED := .venv/linked-$(firstword $(shell echo $(SOURCES) | cksum))
 
-.PHONY: install demo test test-slow test-all lint docs
+.PHONY: install demo test test-slow test-long test-all lint docs
 
 install: $(LINKED)
 
@@ -27,12 +27,15 @@ demo: install
 	$(BIN)/offrl demo
 
 test: install
-	$(BIN)/pytest -n 2 --dist loadgroup -m "not slow"
+	$(BIN)/pytest -n 2 --dist loadgroup -m "not slow and not long"
 
 test-slow: install
-	$(BIN)/pytest -n 2 --dist loadgroup -m slow
+	$(BIN)/pytest -n 2 --dist loadgroup -m "slow and not long"
 
-test-all: test test-slow
+test-long: install
+	$(BIN)/pytest -n 2 --dist loadgroup -m long
+
+test-all: test test-slow test-long
 
 lint: install
 	$(BIN)/ruff check .

@@ -92,7 +92,7 @@ def test_it_takes_a_rare_action_that_always_pays():
     assert learned(data).act(rng.normal(size=(500, 4))).mean() > 0.99
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("kind", ["discrete", "continuous"])
 def test_it_passes_over_a_gamble_that_made_the_best_episodes(kind):
     rng, rows = np.random.default_rng(0), 20_000
@@ -104,7 +104,7 @@ def test_it_passes_over_a_gamble_that_made_the_best_episodes(kind):
     assert learned(data).act(observations).mean() < 0.1
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_other_units_give_the_same_policy():
     data = patience_log()
     observations, actions = 50 * data.observations - 3, data.actions / 25 + 1
@@ -114,7 +114,7 @@ def test_other_units_give_the_same_policy():
     assert 25 * (learned(other).act([-3, -3]) - 1) == pytest.approx(first, abs=2)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_it_joins_pieces_into_a_route():
     data = offrl.load("suite/maze-stitch")
     assert offrl.evaluate(learned(dataclasses.replace(data, env=None)), data.env).mean() >= 0.9

@@ -112,7 +112,7 @@ def counted(algo):
     return train(algo, counting_log(), 1500, config | own, round_updates=100, eval_every=1500)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize(("algo", "later_reward"), [("iql", 1), ("fql", 2)])
 def test_values_approach_the_exact_ones(algo, later_reward):
     """Those of the behaviour for iql's mean, and the best ones for fql, though no logged episode earns them."""
@@ -124,7 +124,7 @@ def test_values_approach_the_exact_ones(algo, later_reward):
         np.testing.assert_allclose(policy.value(times), np.cumsum(weights)[::-1], atol=0.15)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @both
 def test_a_chunked_policy_is_saved_and_exported_with_its_plan(algo, tmp_path):
     policy = counted(algo).policies[0].with_mode("greedy")
@@ -147,7 +147,7 @@ def test_a_chunked_policy_is_saved_and_exported_with_its_plan(algo, tmp_path):
         np.testing.assert_allclose(found["action"][0], expected, atol=1e-5)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_one_action_has_no_value_and_no_density():
     policy = counted("iql").policies[0].with_mode("sample")
     with pytest.raises(OffrlError, match=r"shape \(3, 1\)"):
@@ -159,7 +159,7 @@ def test_one_action_has_no_value_and_no_density():
     assert policy.decide([0.0]).probability is None
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @both
 def test_it_is_evaluated_and_fine_tuned_online(algo):
     config = {"chunk": 2, "actor_learning_rate": 3e-3, "critic_learning_rate": 3e-3, "target_rate": 0.05}
@@ -171,7 +171,7 @@ def test_it_is_evaluated_and_fine_tuned_online(algo):
     assert min(*run.returns, *tuned.returns) > 0.3
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_distant_reward_reaches_the_start_sooner():
     """Only the end of a corridor of about 100 steps pays. Each backup of single steps would cross one of them."""
     speeds = np.random.default_rng(0).uniform(0, 1, (100, 200))

@@ -105,19 +105,24 @@ class Case:
         return offrl.train(self.name, self.data, steps, **options)
 
 
-def cases(where=lambda case: True):
-    return [
-        pytest.param(case, id=case.id, marks=[pytest.mark.xdist_group(case.id)] + [pytest.mark.slow] * case.slow)
-        for case in CASES
-        if where(case)
-    ]
+def cases(where=lambda case: True, compiles_again=False):
+    """A test that needs a program of its own for each learner is a long one, but for one learner of each kind."""
+
+    def marks(case):
+        long = compiles_again and case.id not in ONE_OF_EACH_KIND
+        return [pytest.mark.xdist_group(case.id)] + [pytest.mark.long if long else pytest.mark.slow] * case.slow
+
+    return [pytest.param(case, id=case.id, marks=marks(case)) for case in CASES if where(case)]
 
 
 CASES = [Case(name, kind) for name, kind in registry.TABLE if kind != registry.MIXED]  # those have tests of their own
 every_algorithm = pytest.mark.parametrize("case", cases())
 every_learner = pytest.mark.parametrize("case", cases(lambda case: not case.algorithm.solve))
 every_offline_learner = pytest.mark.parametrize(
-    "case", cases(lambda case: not case.algorithm.solve and [s.name for s in case.sampling.sources] == [LOG])
+    "case",
+    cases(
+        lambda case: not case.algorithm.solve and [s.name for s in case.sampling.sources] == [LOG], compiles_again=True
+    ),
 )
 
 
@@ -223,7 +228,8 @@ def test_resuming_is_exact(case, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "case", cases(lambda case: hasattr(case.algorithm.Config, "critics") and not case.algorithm.reward)
+    "case",
+    cases(lambda case: hasattr(case.algorithm.Config, "critics") and not case.algorithm.reward, compiles_again=True),
 )
 def test_finetuning_keeps_what_was_learned(case):
     tuned = offrl.finetune(case.learned, steps=ROUND, env=case.env, round_updates=ROUND, episodes=1, progress=False)

@@ -120,13 +120,13 @@ def test_chance_does_not_make_a_random_log_narrow(rows, actions):
     assert not chosen("dqn", data).warning
 
 
-@pytest.mark.parametrize("algo", ["cql", "bcq", pytest.param("iql", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("algo", ["cql", "bcq", pytest.param("iql", marks=pytest.mark.long)])
 def test_a_rare_action_that_always_pays_is_taken(algo):
     policy = offrl.train(algo, rare_action_pays(), 3000, config=SMALL, progress=False).policies[0]
     assert policy.act(np.random.default_rng(1).normal(size=(500, 4))).mean() > 0.97
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("algo", ["auto", "bcq", "c51", "cql", "dqn", "iql", "off_pac", "pcl", "rem", "sac", "sarsa"])
 def test_it_closes_the_gap_on_a_random_mdp(algo):
     mdp, values = tasks.random_mdp(12, 4, discount=0.99, seed=7), np.zeros(12)
@@ -138,7 +138,7 @@ def test_it_closes_the_gap_on_a_random_mdp(algo):
     assert mdp.policy_value(run.policies[0]) > logged + 0.8 * (best - logged)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("algo", ["iql", "rebrac", "td3_bc"])
 def test_a_random_log_of_pendulum_is_enough(algo):
     data = offrl.collect("random", "Pendulum-v1", episodes=200)

@@ -112,7 +112,7 @@ def test_only_dt_ends_antmaze_episodes_at_the_goal(tmp_path):
     assert [list(cell.load(tmp_path).episode_lengths) for cell in cells] == [[6], [3, 1, 2]]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_dynamics_model_is_fitted_once(served, tmp_path, monkeypatch):
     small = {"model_steps": 2, "model_members": 2, "model_hidden_sizes": [8], "rollouts": 8, "round_updates": 10}
     config = configured(**served[0], algos="mopo", settings=json.dumps(small))

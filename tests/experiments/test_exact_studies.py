@@ -12,7 +12,7 @@ def test_exact_iql_runs_from_sarsa_to_the_optimum(tmp_path):
     assert (tmp_path / "stitching.png").is_file()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_deep_iql_finds_a_path_that_no_episode_took():
     config = stitching.get_config()
     config.update(expectiles=(0.9,), seeds=1)
@@ -21,7 +21,7 @@ def test_deep_iql_finds_a_path_that_no_episode_took():
     assert learned["policy_value"] == pytest.approx(optimal["policy_value"])
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_radial_features_beat_polynomials_on_the_long_chain_walk(tmp_path):
     config = lspi.get_config()
     config.seeds = 2
@@ -30,7 +30,7 @@ def test_radial_features_beat_polynomials_on_the_long_chain_walk(tmp_path):
     assert (tmp_path / "lspi.png").is_file()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_exact_consistency_tables(tmp_path):
     config = ConfigDict({"seeds": 1})
     assert max(row["value_error"] for row in consistency_exact.action_gaps(config, tmp_path)) < 1e-9

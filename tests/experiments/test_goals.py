@@ -16,7 +16,7 @@ def configured(**settings):
     return config
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_mazes_are_scored_and_drawn(tmp_path):
     rows = goals.run(configured(studies="mazes", logs="pointmaze-medium-pieces", algos="gcbc,crl,hiql"), tmp_path)
     assert [(row["algo"], row["success"]) for row in rows] == [("gcbc", 0), ("crl", 0), ("hiql", 0)]
@@ -33,7 +33,7 @@ def test_every_published_task_has_settings_for_every_method():
     assert task.settings("crl") == {"discount": 0.995, "actor_random_goals": 0.5, "bc_weight": 0.1}
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_published_task_runs_from_its_file_and_says_what_was_changed(tmp_path, monkeypatch):
     monkeypatch.setattr(ogbench_tasks.Task, "env", task_id("GoalMaze"))
     config = configured(studies="ogbench", tasks="pointmaze-medium-stitch-v0", algos="hiql", data_dir=str(tmp_path))

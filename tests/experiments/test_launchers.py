@@ -21,7 +21,7 @@ def configured(launcher, **settings):
     return config
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_distribution_shift(tmp_path):
     settings = {"log_episodes": (2,), "constrained": "iql", "uncertain": "bc", "strengths": (0.0, 1.0)}
     rows = distribution_shift.run(configured(distribution_shift, **settings), tmp_path)
@@ -29,14 +29,14 @@ def test_distribution_shift(tmp_path):
     assert (tmp_path / "distribution_shift.png").is_file()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_finetune(tmp_path):
     rows = finetune.run(configured(finetune, algos="awac", studies="fall", online_share=0.5), tmp_path)
     assert [row["online_steps"] for row in rows] == [0, 10]
     assert offrl.load_run(tmp_path / "runs" / "awac-online-10").step == 10
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_log_made_by_sac(tmp_path):
     rows = iql_bipedal.run(configured(iql_bipedal, env="Pendulum-v1", algos="bc", online_steps=100), tmp_path)
     assert [row["run"] for row in rows] == ["online sac", "bc"]
@@ -52,7 +52,7 @@ def test_the_count_of_operations_follows_a_delayed_actor():
     assert products < arithmetic.update_operations(run) < 1.15 * products
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_path_is_timed_through_both_interfaces():
     config = benchmark_paths.get_config()
     config.update(paths="csv", rows=(1000,))
@@ -68,7 +68,7 @@ def test_a_world_s_log_averages_its_value_and_its_optimum_is_better(name):
     assert world.value(world.optimum, 20_000) > 1.1 * practice
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_select_is_set_beside_lightgbm(tmp_path):
     config = decisions.get_config()
     config.update(worlds="machines,confounded", logs=1, null_logs=1, rows=10_000, budget_minutes=0.01)

@@ -22,7 +22,7 @@ def test_a_fault_is_named_and_fails_the_check():
     assert machine._judged("speed", "c", lambda: math.nan, 1)["passed"] == "NO"
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_several_cpu_devices_stand_in_for_an_accelerator(tmp_path):
     config = machine.get_config()
     config.update(checks="agreement,resume,speed", algos="td3_bc", timed="bc", timed_steps=200, cpu_devices=2)

@@ -99,7 +99,7 @@ def test_each_row_takes_its_own_best_candidate():
     assert actions[:, 0].tolist() == approx([0.7, 0.9])
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("algo", Q_OFF)
 def test_both_modes_are_kept_until_q_prefers_one(algo):
     actions = np.tile([[-0.8], [0.8]], (100, 1))

@@ -51,7 +51,7 @@ def nearer(policy):
     [
         ("hiql", {}),
         *(
-            pytest.param(*case, marks=pytest.mark.slow)
+            pytest.param(*case, marks=pytest.mark.long)
             for case in [("hiql", {"representation": "value", "critics": 2}), ("gciql", {})]
         ),
     ],
@@ -65,7 +65,7 @@ def test_values_count_the_discounted_steps_of_routes_that_no_episode_took(algo, 
         np.testing.assert_allclose(policy.q_values(STATES, goal=GOALS), exact, atol=0.25)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("algo", ["hiql", "gciql"])
 def test_no_route_leads_through_a_terminal_state(algo):
     """FrozenLake ends in its holes, and in cell 15, which pays."""
@@ -81,7 +81,7 @@ def test_no_route_leads_through_a_terminal_state(algo):
     assert (states == goals).mean() > 0.9
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_cloning_finds_the_near_goals_and_cannot_stitch():
     policy = trained("gcbc", walks(4000, 2), 1000)
     near = MAZE.distances[STATES, GOALS] == 1
@@ -89,7 +89,7 @@ def test_cloning_finds_the_near_goals_and_cannot_stitch():
     assert nearer(policy) < 0.9
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_contrastive_critic_falls_by_log_gamma_for_each_step():
     """On a one-way ring, a goal d steps on has the chance γ^(d-1) (1 - γ) / (1 - γ^9), against 1/9 at large."""
     ring, discount = (np.arange(COUNT)[:, None] + [1, 1]) % COUNT, 0.7

@@ -155,7 +155,7 @@ def walk_reset(key):
 WALK = offrl.JaxEnv(walk_reset, walk_step, gymnasium.spaces.Box(-9, 9, (1,)), gymnasium.spaces.Box(-1, 2, (1,)))
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_compiled_rollouts_are_the_environments_episodes_and_resume_exactly(tmp_path, monkeypatch):
     options = {"config": QUICK, "env": WALK, "seeds": 3, "eval_every": 16, "checkpoint_every": 16}
     data = offrl.collect("random", WALK, 5)
@@ -180,7 +180,7 @@ def test_compiled_rollouts_are_the_environments_episodes_and_resume_exactly(tmp_
     assert_same(train("gail", data, 32, workdir=tmp_path, **options).states, whole.states)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize(("algo", "frozen"), [("gail", False), ("gail", True), ("airl", False)])
 def test_the_pendulum_swings_up_only_with_a_discriminator(public_data, algo, frozen):
     data, config = (

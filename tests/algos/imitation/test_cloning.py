@@ -113,7 +113,7 @@ def test_early_stopping_keeps_the_lowest_held_out_loss_across_a_resume(tmp_path)
     assert_same(offrl.load_run(tmp_path).states, run.states)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("head", bc.HEADS[1:])
 def test_a_head_keeps_both_modes(head, tmp_path):
     actions = np.tile([[-0.8], [0.8]], (100, 1))
@@ -129,7 +129,7 @@ def test_a_head_keeps_both_modes(head, tmp_path):
     assert (densities is None) == (head in bc.GENERATIVE)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_chunks_of_the_best_episodes_pass_the_obstacle():
     shown, crashes = demonstrations(Obstacle, 50), offrl.collect("random", Obstacle, 150)
     columns = ("observations", "actions", "rewards", "terminals")
@@ -142,13 +142,13 @@ def test_chunks_of_the_best_episodes_pass_the_obstacle():
         run.policies[0].log_prob([0, 0], [0])
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_memory_recalls_the_cue():
     config = {"memory": Cue.DELAY + 1, "learning_rate": 3e-3}
     assert train("bc", demonstrations(Cue, 40), 400, config, env=Cue, episodes=50, eval_every=400).returns == [1]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_cloning_balances_the_pole(public_data):
     data = offrl.load(public_data / "imitation/cartpole_final.npz")
     assert offrl.train("bc", data, 1000, env="CartPole-v1", eval_every=1000, progress=False).returns[0] >= 450

@@ -121,7 +121,7 @@ def test_an_expert_must_be_given_where_it_is_needed_and_only_there(tmp_path):
             train(algo, None, env=Recorder, expert=expert)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_saved_expert_keeps_its_memory_across_a_resume(tmp_path):
     config = {"memory": Cue.DELAY + 1, "learning_rate": 3e-3}
     train("bc", demonstrations(Cue, 40), 400, config).policies[0].save(tmp_path / "expert")
@@ -136,7 +136,7 @@ def test_a_saved_expert_keeps_its_memory_across_a_resume(tmp_path):
         train("dagger", None, 80, env=Cue, **options | {"expert": abs})
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_it_learns_to_hop_from_a_public_expert(public_data):
     pytest.importorskip("mujoco")
     with np.load(public_data / "cs285/expert_policy_Hopper.npz") as file:

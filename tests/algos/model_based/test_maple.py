@@ -119,7 +119,7 @@ def experiment_config(settings, **values):
     return config
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_only_a_policy_with_context_solves_the_hidden_sign(tmp_path):
     settings = {"hidden_sizes": (64, 64), "memory_size": 32, "model_members": 4}
     config = experiment_config(settings, studies="hidden_sign", steps=2500, episodes=100)

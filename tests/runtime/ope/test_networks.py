@@ -88,7 +88,7 @@ def test_a_population_of_policies_on_a_cut_log_without_propensities():
     assert all("no overlap" in each.cannot_tell[0] for each in unlogged)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("name", ["mis", "dual_dice", "gen_dice", "best_dice"])
 def test_learned_ratios_find_the_exact_value(name):
     mdp = ending_mdp()
@@ -97,7 +97,7 @@ def test_learned_ratios_find_the_exact_value(name):
     assert abs(found.value - mdp.policy_value(table)) < 0.2 * (mdp.policy_value(table) - mdp.policy_value())
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_continuous_actions_in_the_user_s_units():
     """In `Patience`, waiting for a share x of the range is worth 1.5 (x - 0.5)."""
     data = patience_log(episodes=2000)
@@ -115,7 +115,7 @@ def test_continuous_actions_in_the_user_s_units():
     assert (found.value, found.trained_on) == (pytest.approx(1.5 * (policy.act([0, 0])[0] / 100 - 0.5), abs=0.04), True)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_fqe_ranks_pendulum_policies(public_data):
     task, skills = ope_tasks.Control("Pendulum-v1", ope_tasks.swinger, 0.99, 50), np.linspace(-1, 1, 10)
     data = offrl.load(public_data / "d3rlpy" / "pendulum_v1.1.0.h5")

@@ -166,7 +166,7 @@ def test_limits_are_refused_before_anything_is_written(frame, roles, message, tm
     assert not (tmp_path / "new").exists()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_networks_serve_where_trees_cannot(tmp_path):
     rng = np.random.default_rng(0)
     bright, actions = rng.integers(2, size=(2, 1000))
@@ -177,7 +177,7 @@ def test_networks_serve_where_trees_cannot(tmp_path):
     assert selection.policy.act(images[:50]).tolist() == bright[:50].tolist()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_trees_find_the_gain_where_states_do_not_repeat():
     selection = offrl.select(
         offrl.load(clinic(), ROLES | {"observations": "severity"}), budget_minutes=1, progress=False
@@ -186,7 +186,7 @@ def test_trees_find_the_gain_where_states_do_not_repeat():
     assert selection.policy.act([[1.0], [0.0]]).tolist() == ["=treat()", "wait"]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_continuous_price():
     rng = np.random.default_rng(0)
     frame = pd.DataFrame({"demand": rng.uniform(20, 80, 4000), "price": rng.uniform(0, 100, 4000), "density": 0.01})

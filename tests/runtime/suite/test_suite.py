@@ -70,7 +70,7 @@ def test_mujoco_leaves_no_file_behind(tmp_path, monkeypatch):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.filterwarnings("ignore::FutureWarning")
 @pytest.mark.parametrize("name", catalogue.TASKS)
 def test_the_reference_scores_are_what_the_behaviours_earn(name):
@@ -95,7 +95,7 @@ def test_the_interquartile_mean_drops_both_tails():
     assert (mean, low, high) == (2.5, 2, 3)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_launcher_shows_held_out_logs_apart(tmp_path):
     config = suite.get_config()
     config.update(logs="grid-stitch,cartpole-expert", seeds=2, times_steps=0.05, width=16, episodes=2)
@@ -105,7 +105,7 @@ def test_the_launcher_shows_held_out_logs_apart(tmp_path):
     assert (tmp_path / "suite.png").exists()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_auto_is_timed_beside_the_peers_stored_curve(tmp_path):
     config = time_to_policy.get_config()
     config.update(logs="cartpole-expert", steps="100", repeats=1, episodes=2)
@@ -119,7 +119,7 @@ def test_auto_is_timed_beside_the_peers_stored_curve(tmp_path):
     assert summary["median_speedup"] == pytest.approx((174.8 - 4.3) / row["seconds"])
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_logging_policies_can_be_trained_again(tmp_path):
     from offrl.experiments.benchmarks import suite_policies
 

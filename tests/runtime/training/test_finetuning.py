@@ -101,7 +101,7 @@ def test_the_command(parent, tmp_path, capsys):
     assert (result["step"], result["config"]["alpha"], result["finetunes"]["new_share"]) == (8, 1, 0.5)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("algo", ["sac", "td3"])
 def test_with_no_log_it_learns_online(algo):
     run = train(algo, None, 1500, {"target_rate": 0.05}, env=Patience, round_updates=100)
