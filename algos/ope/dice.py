@@ -7,6 +7,9 @@ With U' = E_{a'~π} U(s',a'), l a step's share of the horizon, and c the log's m
 
 Without a horizon l is 1 - γ, or 1 at a terminal step, which stands for an absorbing state. The presets are DualDICE
 (Nachum et al., 2019), GenDICE (Zhang et al., 2020) and BestDICE.
+
+Gradient steps approach the saddle point slowly, and leave ζ near 1. So, unlike in those papers, `balancing` then solves
+for it exactly, on the `features` of both networks' last hidden layers.
 """
 
 import jax
@@ -20,9 +23,10 @@ from offrl.algos.interface import Metrics
 from offrl.algos.ope import fitted
 from offrl.algos.optim import Adam
 from offrl.data import Batch, Spec
+from offrl.data.batch import Observations
 from offrl.data.sampling import Sampling
 
-# Steps that are as large as a regression's circle the saddle point, so there are more and smaller ones.
+# Steps that are as large as a regression's circle the saddle point, so they are smaller.
 SLOWER = 4
 
 
@@ -89,3 +93,21 @@ def update(state: State, batch: Batch, key: Array, config: Config) -> tuple[Stat
 
 def predict(state: State, batch: Batch, config: Config) -> Array:
     return pair_ratios(state.ratio.params, batch, config)
+
+
+def features(state: State, batch: Batch, config: Config) -> tuple[Array, Array, Array]:
+    """φ of each logged action, and the policy's means of γ φ' and of φ."""
+    networks, steps_left = (state.dual.params[0], state.ratio.params), fitted.column(batch, "steps_left")
+
+    def both(observations: Observations, steps_left: Array, policy: Array) -> Array:
+        seen = fitted.timed(observations, steps_left, config)
+        return jnp.concatenate([fitted.last_layer(network, seen, policy) for network in networks], -1)
+
+    policy = fitted.column(batch, "policy")
+    logged = jax.nn.one_hot(batch.actions, policy.shape[1]) if policy.ndim == 2 else batch.actions[:, None]
+    following = both(batch.next_observations, steps_left - 1, fitted.column(batch, "next_policy"))
+    return (
+        both(batch.observations, steps_left, logged),
+        fitted.continuation(batch, steps_left, config)[:, None] * following,
+        both(batch.observations, steps_left, policy),
+    )

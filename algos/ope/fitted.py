@@ -48,6 +48,7 @@ class Settings:
     encoder: str = static("auto", "The network that reads image observations.", ENCODERS)
     learning_rate: float = traced(3e-3, "The first learning rate, which follows a cosine to zero.", POSITIVE)
     target_rate: float = traced(0.1, "The share of the way that the target networks move in an update.", "(0, 1]")
+    solve_last_layer: bool = static(True, "DICE ends with an exact linear solve, which its papers lack.")
 
 
 @struct.dataclass
@@ -129,3 +130,17 @@ def expected(network: nets.Network, observations: Observations, policy: Array) -
     if policy.ndim == 2:
         return (network(observations) * policy).sum(-1)
     return network(observations, policy.swapaxes(0, 1)).mean(0)
+
+
+def last_layer(network: nets.Network, observations: Observations, policy: Array) -> Array:
+    """Features of which a `pair_network` is a linear function, as a mean under a policy, like `expected`.
+
+    A discrete action scales each hidden unit by its output weight, so more actions make no more features.
+    """
+    torso = nets.Network(network.module.torso, network.params["torso"])
+    hidden = torso(observations) if policy.ndim == 2 else torso(observations, policy.swapaxes(0, 1)).mean(0)
+    hidden = jnp.concatenate([hidden, jnp.ones_like(hidden[:, :1])], -1)
+    if policy.ndim == 3:
+        return hidden
+    (output,) = (layer for name, layer in network.params.items() if name != "torso")
+    return jnp.concatenate([hidden, hidden * (policy @ jnp.vstack([output["kernel"], output["bias"]]).T)], -1)

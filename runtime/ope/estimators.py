@@ -51,6 +51,7 @@ ESTIMATORS = {
 # Settings that a behaviour model does not take.
 READERS = {
     "steps": ("dr", "wdr", "magic", "fqe", "mis", *dice.PRESETS),
+    "solve_last_layer": tuple(dice.PRESETS),
     "target_rate": ("dr", "wdr", "magic", "fqe", "mis"),
 }
 

@@ -1,6 +1,7 @@
 """Fits the estimators' networks: every policy on every fold, as one population on the one loop."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType
@@ -10,7 +11,7 @@ import jax
 import numpy as np
 
 from offrl.algos.interface import Algorithm
-from offrl.algos.ope import behaviour, dice, fitted, fqe, mis, propensities, weighting
+from offrl.algos.ope import balancing, behaviour, dice, fitted, fqe, mis, propensities, weighting
 from offrl.algos.settings import settings_of
 from offrl.data import Batch, Spec
 from offrl.data.actions import ContinuousActions
@@ -61,6 +62,7 @@ class Networks:
         self._steps_left = question.horizon - question.episodes.times
         terminals = data.terminals[question.rows]
         self._leaving = weighting.leaving_shares(terminals, self._steps_left, question.horizon, question.discount)
+        self._usable = (question.successors != question.rows) | terminals | (self._steps_left == 1)
         self._draws = DRAWS if any(target.samples or target.bandwidth for target in targets) else 1
         self._codec = Codec.fit(data, frame_stack=max(target.frame_stack for target in targets))[0]
 
@@ -78,7 +80,8 @@ class Networks:
         """They are learned in units of a typical logged return, whatever the horizon."""
         question = self._question
         unit = max(np.sqrt(np.square(question.returns).mean()), np.sqrt(np.square(question.rewards).mean())) or 1.0
-        return [unit * values.T for values in self._for_each_policy(fqe, self._config(fitted.Config, unit), unit)]
+        fits = self._fitted(fqe, self._config(fitted.Config, unit), unit)
+        return [unit * self._held_out(fqe.predict, *fit).T for fit in fits]
 
     @functools.cached_property
     def unlogged_shares(self) -> list[float]:
@@ -100,14 +103,31 @@ class Networks:
         return [Finding(values[episodes.starts], len(episodes)) for _, values in self.values]
 
     def mis(self, log_ratios: Sequence[np.ndarray]) -> list[Finding]:
-        return self._marginalised(self._for_each_policy(mis, self._config(fitted.Config), log_ratios=log_ratios))
+        fits = self._fitted(mis, self._config(fitted.Config), log_ratios=log_ratios)
+        return self._marginalised(self._held_out(mis.predict, *fit) for fit in fits)
 
     def dice(self, preset: str) -> list[Finding]:
         unit = np.sqrt(np.square(self._question.rewards).mean()) or 1.0
-        # With no penalty on the ratios, they take longer still to settle.
-        effort = dice.SLOWER * (2 if dice.PRESETS[preset].get("ratio_weight") == 0 else 1)
+        solves = self._question.settings.solve_last_layer
+        # Gradient steps alone take long to settle, and longer still with no penalty on the ratios.
+        effort = 1 if solves else dice.SLOWER * (2 if dice.PRESETS[preset].get("ratio_weight") == 0 else 1)
         config = self._config(dice.Config, effort=effort).replace(**dice.PRESETS[preset])
-        return self._marginalised(self._for_each_policy(dice, config, unit))
+        read = self._balanced if solves else functools.partial(self._held_out, dice.predict)
+        return self._marginalised(itertools.starmap(read, self._fitted(dice, config, unit)))
+
+    def _balanced(self, members: Sequence[Member], log: Table) -> np.ndarray:
+        """DICE's held-out ratios, after an exact solve in each fold."""
+        question, ratios = self._question, self._held_out(dice.predict, members, log)
+
+        def features(member: Member, rows: np.ndarray, steps: np.ndarray) -> np.ndarray:
+            return question.in_chunks(functools.partial(_predict, dice.features, *member, log), rows[steps])
+
+        for fold, member in enumerate(members):
+            if (own := self._folds == fold).any():
+                read = functools.partial(features, member, question.rows[own])
+                starts = question.episodes.times[own] == 0
+                ratios[own] = balancing.balanced(ratios[own], read, self._usable[own], starts, self._leaving.mean())
+        return ratios
 
     def _marginalised(self, all_ratios: Iterator[np.ndarray]) -> list[Finding]:
         episodes, rewards = self._question.episodes, self._question.rewards
@@ -139,12 +159,11 @@ class Networks:
             highest_reward=float(question.rewards.max() / unit),
         )
 
-    def _for_each_policy(
+    def _fitted(
         self, module: ModuleType, config: Any, unit: float = 1.0, log_ratios: Sequence[np.ndarray] = ()
-    ) -> Iterator[np.ndarray]:
-        """Fits `module` on rewards in this `unit`, and yields its held-out predictions."""
+    ) -> Iterator[tuple[list[Member], Table]]:
+        """Fits `module` on rewards in this `unit`, and yields each policy's members with the log that they read."""
         question, count = self._question, self._fold_count
-        usable = (question.successors != question.rows) | question.data.terminals[question.rows]
         size = max(1, POPULATION_CELLS // (2 * len(question.data) * self._draws * self._codec.actions.size))
         for first in range(0, len(self._targets), size):
             targets = self._targets[first : first + size]
@@ -156,9 +175,9 @@ class Networks:
                     for name, following in (("policy", False), ("next_policy", True))
                 }
             log = self._log(unit, **columns)
-            members = self._fit(module, config, len(targets), log, usable | (self._steps_left == 1))
+            members = self._fit(module, config, len(targets), log, self._usable)
             for start in range(0, len(members), count):
-                yield self._held_out(module.predict, members[start : start + count], log)
+                yield members[start : start + count], log
 
     def _encoded(self, choices: np.ndarray) -> np.ndarray:
         return np.asarray(self._codec.encode_actions(choices))

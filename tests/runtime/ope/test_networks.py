@@ -3,14 +3,15 @@
 import dataclasses
 import math
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import stats
 
 import offrl
-from offrl.algos.ope import dice, fitted, fqe, mis, propensities
-from offrl.data import Batch
+from offrl.algos.ope import balancing, dice, fitted, fqe, mis, propensities
+from offrl.data import Batch, Spec
 from offrl.envs import tasks
 from offrl.experiments.papers import ope, ope_tasks
 from offrl.runtime.ope.question import Question
@@ -67,6 +68,42 @@ def test_mis_loss():
 def test_dice_lagrangian(preset, terms):
     value = dice.lagrangian((linear, 3.0), linear, steps(), steps(), CONFIG.replace(**dice.PRESETS[preset]))
     assert value == pytest.approx(0.25 * 1.75 + terms / 2)
+
+
+@pytest.mark.parametrize("guess", [0.0, 1.0, 5.0])
+def test_balancing_finds_the_exact_ratios_from_any_guess(guess, monkeypatch):
+    """Of four steps from one state, two end the episode. The policy never does, so at γ = 0.5 it has two visits."""
+    monkeypatch.setattr(balancing, "RIDGE", 0)
+    monkeypatch.setattr(balancing, "ROWS_AT_ONCE", 2)
+    here, stays = np.eye(2)[[0, 1, 0, 1, 0]], np.tile([1.0, 0], (5, 1))
+    features = np.stack([here, 0.5 * here[:, :1] * stays, stays])
+    features[1, 4] = 9  # the fifth step has no successor
+    usable, starts = np.arange(5) < 4, np.arange(5) % 2 == 0
+    ratios = balancing.balanced(np.full(5, guess), lambda rows: features[:, rows], usable, starts, 0.75)
+    np.testing.assert_allclose(ratios, [3, 0, 3, 0, 3], atol=1e-9)  # c · 2 visits / half of the steps
+
+
+@pytest.mark.parametrize("discrete", [True, False])
+def test_a_network_is_linear_in_its_last_layer(discrete):
+    keys = jax.random.split(jax.random.key(0), 3)
+    network = fitted.pair_network(keys[0], Spec((2,), 3, discrete), fitted.Config(hidden_sizes=(4,)))
+    observations, policy = jax.random.normal(keys[1], (40, 4)), jax.random.uniform(keys[2], (40, 2, 3))
+    policy = jax.nn.softmax(5 * policy[:, 0]) if discrete else policy
+    features, values = (np.array(read(network, observations, policy)) for read in (fitted.last_layer, fitted.expected))
+    np.testing.assert_allclose(features @ np.linalg.lstsq(features, values)[0], values, atol=1e-5)
+
+
+def test_dice_is_exact_on_few_states_however_short_its_training():
+    mdp = ending_mdp()
+    policy, data = looked_up(leaning(mdp, 1)), mdp.sample(None, 2000)
+    exact = offrl.estimate(policy, data, "best_dice", 0.9).value
+    solved, unsolved = (
+        offrl.estimate(
+            policy, data, "best_dice", 0.9, config=NETWORKS | {"steps": 100, "solve_last_layer": solve}
+        ).value
+        for solve in (True, False)
+    )
+    assert abs(solved - exact) < 0.1 * abs(unsolved - exact)
 
 
 def test_clocks_join_images_too():
