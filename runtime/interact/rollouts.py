@@ -26,7 +26,8 @@ from offrl.runtime.policy.actor import Actor, TimeStep
 from offrl.runtime.policy.compatibility import GIVES_NO_GOAL, check_fit, check_goal
 from offrl.runtime.policy.policy import Policy
 
-MAX_PARALLEL_ENVS = 32
+# More environments share the cost of a policy's call, and are made only where each will play several episodes.
+PARALLEL_ENVS, MAX_PARALLEL_ENVS, EPISODES_EACH = 32, 256, 8
 EPISODE_STREAM, NOISE_STREAM = 0, 1
 
 type AnyPolicy = Policy | Callable[..., Any] | str
@@ -205,7 +206,8 @@ def _playing(
     seed = whole_number("seed", seed, least=0)
     limit = None if max_steps is None else whole_number("max_steps", max_steps)
     # A function gains nothing from a batch, and one that keeps a state would mix up episodes that ran side by side.
-    width = min(episodes, MAX_PARALLEL_ENVS) if isinstance(policy, Policy | str) else 1
+    most = min(max(PARALLEL_ENVS, episodes // EPISODES_EACH), MAX_PARALLEL_ENVS)
+    width = min(episodes, most) if isinstance(policy, Policy | str) else 1
     with contextlib.closing(EnvPool(env, width, [seed, EPISODE_STREAM], episodes, limit)) as pool:
         yield pool, _steps(policy, pool, [seed, NOISE_STREAM], with_probability)
     if pool.capped and max_steps is None:
