@@ -125,6 +125,13 @@ class Model(NamedTuple):
         masks = allowed | ~allowed.any(-1, keepdims=True)
         return jnp.where(ended, 1, probabilities[..., 0]), masks if self.discrete else None
 
+    def in_turn(self, turn: Array, count: int) -> Model:
+        """The ensemble of only so many elites. Successive turns go round them all."""
+        places = jnp.arange(min(count, len(self.elites)))
+        chosen = self.elites[(turn * len(places) + places) % len(self.elites)]
+        members, errors = jax.tree.map(lambda stacked: stacked[chosen], (self.members, self.errors))
+        return self._replace(members=members, elites=places, errors=errors)
+
     def draw_members(self, key: Array, count: int) -> Array:
         return jax.random.choice(key, self.elites, (count,))
 

@@ -4,9 +4,10 @@ Only the model and a clone b of the logged behaviour are fitted. Each action is 
 
     Σ_t γ^t P(not ended before t) (r̂(s_t,a_t) - λ u(s_t,a_t)),    a_t = mode b(s_t) + reach · std b · x_t
 
-over offsets x_t in [-1, 1], along the elites' mean prediction. So a narrow log keeps plans near it, and a random one
-leaves them free. For discrete actions the offsets move b's logits. The search, by the cross-entropy method or MPPI
-(Williams and others, 2017), starts from the last step's plan. Unlike the paper's, it has no value beyond the horizon.
+over offsets x_t in [-1, 1]. So a narrow log keeps plans near it, and a random one leaves them free. For discrete
+actions the offsets move b's logits. The elites take turns to predict a plan's steps. The search, by the cross-entropy
+method or MPPI (Williams and others, 2017), starts from the last step's plan. Unlike the paper's, it has no value beyond
+the horizon.
 """
 
 from collections.abc import Callable, Mapping
@@ -21,7 +22,7 @@ from jax import Array
 
 from offrl import nets
 from offrl.algos import behaviours, cem
-from offrl.algos.config import POSITIVE, ValueConfig, scheduled, static, traced
+from offrl.algos.config import NON_NEGATIVE, POSITIVE, ValueConfig, scheduled, static, traced
 from offrl.algos.interface import Inputs, Metrics
 from offrl.algos.model_based import mopo
 from offrl.algos.model_based.model import Model, blank
@@ -36,6 +37,7 @@ class Config(mopo.PenaltyConfig, ValueConfig):
     planner: str = static("mppi", "The search for plans: the cross-entropy method, or MPPI.", ("cem", "mppi"))
     knots: int = static(5, "A plan is changed at this many evenly spaced steps, and linearly between them.")
     candidates: int = static(48, "The number of plans that are tried in each iteration of a search.", "[2, inf)")
+    planning_members: int = static(1, "The elites that predict each step of a plan; 0 asks all members.", NON_NEGATIVE)
     search_rounds: int = static(1, "The number of iterations for each action.")
     search_deviation: float = traced(0.4, "The standard deviation of the changes to a plan's offsets.", POSITIVE)
     temperature: float = traced(0.1, "MPPI's temperature, in standard deviations of the scores.", POSITIVE)
@@ -88,19 +90,22 @@ def steer(prior: distrax.Distribution, offsets: Array, reach: float) -> Array:
 def plan_values(params: tuple[nets.Network, Model], inputs: Inputs, plans: Array, config: Config) -> Array:
     """The penalised returns of plans of shape (rows, horizon, action size), one from each row of the inputs."""
     prior, model = params
+    # A disagreement takes two.
+    count = config.planning_members and max(config.planning_members, 1 + (config.uncertainty == "disagreement"))
 
     def step(now: tuple[Any, ...], offsets: Array) -> tuple[tuple[Any, ...], Array]:
-        observations, masks, weights = now
+        time, observations, masks, weights = now
+        asked = model.in_turn(time, count) if count else model
         actions = steer(prior(observations, masks), offsets, config.reach)
-        outcomes, _, uncertainties = model.forecast(observations, actions, None, config.uncertainty)
+        outcomes, _, uncertainties = asked.forecast(observations, actions, None, config.uncertainty)
         successors = mopo.confined(model, outcomes[:, 1:], config)
         endings, masks = model.flags(observations, actions, successors)
         rewards = mopo.penalised(model, outcomes[:, 0], uncertainties, config)
-        return (successors, masks, config.discount * (1 - endings) * weights), weights * rewards
+        return (time + 1, successors, masks, config.discount * (1 - endings) * weights), weights * rewards
 
     masks = inputs.action_masks
     masks = jnp.ones(plans[:, 0].shape, bool) if model.discrete and masks is None else masks
-    return jax.lax.scan(step, (inputs.observations, masks, jnp.ones(len(plans))), plans.swapaxes(0, 1))[1].sum(0)
+    return jax.lax.scan(step, (0, inputs.observations, masks, jnp.ones(len(plans))), plans.swapaxes(0, 1))[1].sum(0)
 
 
 def mppi(score: Callable[[Array], Array], mean: Array, key: Array, config: Config) -> Array:

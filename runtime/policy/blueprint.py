@@ -16,6 +16,7 @@ from offrl.data.codec import Codec
 from offrl.data.errors import OffrlError, OffrlWarning
 from offrl.data.schema import with_tuples
 from offrl.runtime.policy.fingerprints import Fingerprint
+from offrl.runtime.storage import releases
 
 CODEC_SETTINGS = (
     "frame_stack",
@@ -102,6 +103,6 @@ class Blueprint:
                 f"This was trained by {name!r}, which is not built in; pass its module as algo=, or --algo=FILE.py."
             )
         algorithm = registry.resolve(name if algo is None else algo, codec.actions.kind)
-        config = registry.make_config(algorithm, values=saved["config"])
+        config = registry.make_config(algorithm, values=releases.stored_settings(saved) if saved["builtin"] else saved["config"])
         trained_on = tuple(Fingerprint(**each) for each in saved.get("trained_on", ()))
         return cls(algorithm, config, Spec(**with_tuples(saved["spec"])), codec, trained_on)

@@ -30,6 +30,8 @@ FORMER_DEFAULTS: dict[tuple[str, str] | None, dict[str, list[Any]]] = {
         "proposals": [10],
     },
     ("rebrac", "continuous"): {"late_layer_norm": [False], "actor_leads": [False]},
+    ("mpc", "continuous"): {"planning_members": [0]},
+    ("mpc", "discrete"): {"planning_members": [0]},
 }
 
 
@@ -64,10 +66,17 @@ def former_defaults(saved: Mapping[str, Any]) -> dict[str, Any]:
     """The settings in which a run has the default of an earlier release that began it. The same call resumes it."""
     if not changed_since(saved):
         return {}
-    own = FORMER_DEFAULTS.get((saved["algorithm"], saved["codec"]["actions"]["kind"]), {})
-    # A run from before one of its algorithm's settings behaved as that setting's first value does.
-    former, config = FORMER_DEFAULTS[None] | own, {name: values[0] for name, values in own.items()} | saved["config"]
-    return {name: value for name, value in config.items() if value in former.get(name, ())}
+    former = FORMER_DEFAULTS[None] | _own_former_defaults(saved)
+    return {name: value for name, value in stored_settings(saved).items() if value in former.get(name, ())}
+
+
+def stored_settings(saved: Mapping[str, Any]) -> dict[str, Any]:
+    """A run or a policy from before one of its algorithm's settings behaved as that setting's first value does."""
+    return {name: values[0] for name, values in _own_former_defaults(saved).items()} | dict(saved["config"])
+
+
+def _own_former_defaults(saved: Mapping[str, Any]) -> dict[str, list[Any]]:
+    return FORMER_DEFAULTS.get((saved["algorithm"], saved["codec"]["actions"]["kind"]), {})
 
 
 def note(change: Mapping[str, Any]) -> str:

@@ -1,5 +1,7 @@
 """Penalties, rollouts and plans against hand arithmetic."""
 
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,12 +9,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import offrl
 from offrl import nets
 from offrl.algos.interface import Inputs
 from offrl.algos.model_based import mobile, model, mopo, mpc
 from offrl.algos.model_based.model import Affine
 from offrl.data import Batch
-from tests.algos.model_based.models import SPEC, constant_model
+from tests.algos.model_based.models import SPEC, constant_model, drift_log, drift_model
 
 KEY = jax.random.key(0)
 
@@ -112,6 +115,35 @@ def test_a_plan_is_discounted_penalised_and_cut_at_an_ending():
     params = jax.jit(lambda: nets.actor(KEY, SPEC, config))(), ensemble
     values = jax.jit(mpc.plan_values)(params, Inputs(jnp.array([[0.0], [-9]])), jnp.zeros((2, 4, 1)), config)
     np.testing.assert_allclose(values, [0.75 * 1.5, 0.75 * 1.875], rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("settings", "value"),
+    [
+        ({}, (4 - 0.5) + 0.5 * (2 - 0.5)),
+        ({"planning_members": 9}, 1.5 * (3 - 0.5)),
+        ({"planning_members": 0}, 1.5 * (3 - 5)),
+        ({"uncertainty": "disagreement"}, 1.5 * (3 - 1)),
+    ],
+)
+def test_the_elites_take_turns_in_a_plan(settings, value):
+    config = mpc.Config(hidden_sizes=(2,), horizon=2, discount=0.5, penalty=1.0, clip_rewards=False, **settings)
+    ensemble = constant_model([2, 100, 4], [0, 0, 0], [(0.3, 0.4), (3, 4), (0.3, 0.4)])
+    params = jax.jit(lambda: nets.actor(KEY, SPEC, config))(), ensemble._replace(elites=jnp.array([2, 0]))
+    values = jax.jit(mpc.plan_values)(params, Inputs(jnp.zeros((1, 1))), jnp.zeros((1, 2, 1)), config)
+    assert values[0] == pytest.approx(value, 1e-4)
+
+
+def test_a_planner_that_an_earlier_release_saved_still_asks_all_members(tmp_path):
+    settings = {"hidden_sizes": (8,), "horizon": 2, "planning_members": 0}
+    policy = offrl.train("mpc", drift_log(), 8, config=settings, dynamics=drift_model(), progress=False).policies[0]
+    policy.save(tmp_path)
+    (path,) = tmp_path.glob("*.json")
+    text, removed = re.subn(r'"planning_members": 0,', "", path.read_text())
+    path.write_text(text)
+    observations = drift_log().observations[:9]
+    assert removed == 1
+    np.testing.assert_array_equal(offrl.load_policy(tmp_path).act(observations), policy.act(observations))
 
 
 def test_mppi_finds_each_rows_peak():
