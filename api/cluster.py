@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from offrl.data.errors import OffrlError
-from offrl.data.outputs import cache_folder
+from offrl.data.outputs import cache_folder, made_cache_folder
 
 QUEUE_SECONDS = 30  # between two looks at Slurm's queue
 
@@ -49,7 +49,7 @@ def run(cells: Sequence[Callable[[], None]], executor: Any, sweep: Path) -> list
     except (FailedJobError, FailedSubmissionError) as error:
         raise OffrlError(f"Cannot submit the jobs: {str(error).strip().rpartition('\n')[2]}") from None
     if isinstance(jobs[0], SlurmJob):
-        _listing(sweep).parent.mkdir(0o700, parents=True, exist_ok=True)
+        made_cache_folder()
         _listing(sweep).write_text(" ".join(job.job_id for job in jobs))
         print(f"Waiting for job {jobs[0].job_id.partition('_')[0]}.", file=sys.stderr)
         _wait(jobs)

@@ -24,14 +24,12 @@ def use_compilation_cache() -> None:
     """Keeps compiled programs in the user's cache folder, unless JAX's own variables say otherwise."""
     import jax
 
-    from offrl.data.outputs import cache_folder
+    from offrl.data.outputs import made_cache_folder
 
     if jax.config.values["jax_compilation_cache_dir"] or not jax.config.values["jax_enable_compilation_cache"]:
         return
-    folder = cache_folder()
     try:
-        # What it holds is run, so nobody else may write to it.
-        folder.mkdir(0o700, parents=True, exist_ok=True)
+        folder = made_cache_folder()
     except OSError:
         return
     jax.config.update("jax_compilation_cache_dir", str(folder))

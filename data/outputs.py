@@ -53,3 +53,9 @@ def _recognised(path: Path, is_earlier: Callable[[Path], object]) -> bool:
 def cache_folder() -> Path:
     """For what can be made again: compiled programs and the suite's logs."""
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "offrl")
+
+
+def made_cache_folder() -> Path:
+    """Compiled programs in it are run, so nobody else may write to it."""
+    (folder := cache_folder()).mkdir(0o700, parents=True, exist_ok=True)
+    return folder

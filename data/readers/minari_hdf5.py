@@ -17,7 +17,7 @@ import numpy as np
 from gymnasium import spaces
 from minari.dataset.minari_storage import is_image_space
 
-from offrl.data.outputs import cache_folder
+from offrl.data.outputs import cache_folder, made_cache_folder
 
 CACHED_EPISODES = 1000  # or more
 CACHE_BYTES = 2**30
@@ -95,7 +95,7 @@ def _keep(episodes: list[Arrays], copy: Path) -> None:
         or any(each.dtype.hasobject or not each.ndim for each in episodes[0].values())
     ):
         return
-    cache_folder().mkdir(0o700, parents=True, exist_ok=True)
+    made_cache_folder()
     copy.parent.mkdir(0o700, exist_ok=True)
     for other in sorted(copy.parent.iterdir(), key=lambda path: -path.stat().st_mtime):
         if (size := size + other.stat().st_size) > CACHE_BYTES:

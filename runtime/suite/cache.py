@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from offrl.data import Dataset
-from offrl.data.outputs import cache_folder
+from offrl.data.outputs import cache_folder, made_cache_folder
 from offrl.envs.pool import make_env
 from offrl.envs.recording import dataset_in
 from offrl.runtime.storage import files, releases
@@ -26,7 +26,7 @@ def cached(name: str, seed: int, env: str, make: Callable[[], Dataset]) -> Datas
         return _read(path, env)
     data = make()
     with contextlib.suppress(OSError):
-        cache_folder().mkdir(0o700, parents=True, exist_ok=True)
+        made_cache_folder()
         files.write_bytes(path, _packed(data))
     return data
 
