@@ -1,55 +1,40 @@
-"""Every method that learns from a log, on one log of each kind of action, with the same networks and updates."""
+"""Every method that learns from a log, with the same small networks and updates, on the suite's logs."""
 
 from pathlib import Path
 
+import pandas as pd
+from matplotlib.figure import Figure
 from ml_collections import ConfigDict
 
-import offrl
-from offrl.algos import registry
 from offrl.experiments import figures, launch
-from offrl.experiments.benchmarks.benchmark import learners_from_logs
+from offrl.experiments.benchmarks import suite
 
 
 def get_config() -> ConfigDict:
-    return ConfigDict(
-        {
-            "datasets": "demo/pendulum,demo/cartpole",
-            "envs": "Pendulum-v1,CartPole-v1",
-            "algos": "all",  # or names separated by commas
-            "seeds": 3,
-            "steps": 5000,
-            "width": 64,  # 0 keeps each algorithm's own networks
-            "episodes": 20,
-        }
-    )
+    config = suite.get_config()
+    config.update(logs="halfcheetah-replay,acrobot-noisy", algos="all", steps=5000, width=64)
+    return config
 
 
-def on_log(config: ConfigDict, source: str, env: str, workdir: Path | None) -> launch.Rows:
-    data, rows = offrl.load(source), []
-    kind = data.action_space.kind
-    for algo in learners_from_logs(kind):
-        if config.algos != "all" and algo not in config.algos.split(","):
-            continue
-        sizes = launch.sizes(config) if hasattr(registry.resolve(algo, kind).Config, "hidden_sizes") else {}
-        options = {"seeds": config.seeds, "env": env, "episodes": config.episodes, "eval_every": config.steps}
-        run = launch.train(f"{Path(source).stem}/{algo}", workdir, algo, data, config.steps, config=sizes, **options)
-        scored = {**launch.scored(run), "low": run.scores[0].low, "high": run.scores[0].high}
-        rows.append({"log": source, "algo": algo, **scored, "log_return": run.result["log_mean_return"]})
-    return rows
+def plot(rows: launch.Rows) -> Figure:
+    logs = dict(list(pd.DataFrame(rows).groupby("log", sort=False)))
+    figure, panels = figures.grid(list(map(str, logs)))
+    figure.set_size_inches(figure.get_size_inches() * (1.6, 1.2))
+    for axes, own in zip(panels, logs.values(), strict=True):
+        ranked = own.sort_values("score", ascending=False).rename(
+            columns={"score": "return", "log_score": "log_return"}
+        )
+        figures.bars(axes, list(ranked["algo"]), [dict(row) for _, row in ranked.iterrows()])
+        axes.set_ylabel("normalised score")
+    panels[0].legend()
+    return figure
 
 
 def run(config: ConfigDict, workdir: Path | None) -> launch.Rows:
-    sources = config.datasets.split(",")
-    tables = [on_log(config, *pair, workdir) for pair in zip(sources, config.envs.split(","), strict=True)]
-    if workdir is not None:
-        figure, panels = figures.grid(sources)
-        figure.set_size_inches(7 * len(sources), 4)
-        for axes, rows in zip(panels, tables, strict=True):
-            ranked = sorted(rows, key=lambda row: -row["return"])
-            figures.bars(axes, [row["algo"] for row in ranked], ranked)
-        panels[0].legend()
-        launch.save(figure, workdir / "methods.png")
-    return [row for rows in tables for row in rows]
+    rows = [row for name in suite.chosen_logs(config.logs) for row in suite.on_log(config, name, workdir)]
+    if workdir is not None and rows:
+        launch.save(plot(rows), workdir / "methods.png")
+    return rows
 
 
 if __name__ == "__main__":

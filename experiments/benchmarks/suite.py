@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,11 @@ from ml_collections import ConfigDict
 
 import offrl
 from offrl.algos import registry
+from offrl.algos.trees import behaviour
+from offrl.data.actions import ActionSpace
 from offrl.envs import SUITE_PREFIX
 from offrl.experiments import figures, launch
+from offrl.experiments.benchmarks.benchmark import learners_from_logs
 from offrl.runtime.suite.catalogue import LOCOMOTION, LOGS
 
 GROUPS = {
@@ -22,17 +26,19 @@ GROUPS = {
     "all": list(LOGS),
 }
 RESAMPLES = 2000
+TREES = ("dr_learner", "fqi", "rule_list")
 
 
 def get_config() -> ConfigDict:
     return ConfigDict(
         {
             "logs": "all",  # groups or logs, separated by commas
-            "algos": "auto,bc",
+            "algos": "auto,bc",  # names or files, or "all" that learn from a log with rewards
             "seeds": 3,
             "steps": 10_000,  # for the methods that do not choose their own
             "times_steps": 1.0,  # multiplies those of every method
             "width": 0,  # 0 keeps each algorithm's own networks
+            "precision": "auto",
             "episodes": 0,  # 0 is each task's own number
         }
     )
@@ -74,18 +80,36 @@ def interquartile_mean(scores: np.ndarray) -> tuple[float, float, float]:
     return float(trim_mean(scores.ravel(), 0.25)), float(low), float(high)
 
 
+def methods(words: str, space: ActionSpace) -> list[str]:
+    """Those of the names that take these actions."""
+    kind = space.kind
+    if words == "all":
+        learners = [registry.resolve(name, kind) for name in learners_from_logs(kind)]
+        trees = TREES if kind == registry.DISCRETE or space.size <= behaviour.MAX_SIZE else ()
+        words = ",".join([*(each.name for each in learners if not each.sampling(each.Config()).goals), *trees])
+    return [algo for algo in words.split(",") if registry.is_file(algo) or kind in registry.kinds(algo)]
+
+
+def train(config: ConfigDict, algo: str, name: str, data: offrl.Dataset, workdir: Path | None) -> list[offrl.Policy]:
+    """A policy for each seed. A solver's one policy stands for them all."""
+    algorithm, folder = registry.resolve(algo, data.action_space.kind), f"{name}/{Path(algo).stem}"
+    if algorithm.solve:
+        return config.seeds * list(launch.train(folder, workdir, algo, data).policies)
+    choose = algorithm.choose_settings
+    steps = round(config.times_steps * ((choose and choose(data).steps) or config.steps))
+    asked = launch.sizes(config) | ({} if config.precision == "auto" else {"precision": config.precision})
+    settings = {setting: value for setting, value in asked.items() if hasattr(algorithm.Config, setting)}
+    return list(launch.train(folder, workdir, algo, data, steps, seeds=config.seeds, config=settings).policies)
+
+
 def on_log(config: ConfigDict, name: str, workdir: Path | None) -> launch.Rows:
     data, rows = load(name), []
     finals = peers().query("log == @name").groupby("peer")["score"].last()
     beside = {"log_score": float(normalised(name, data.returns.mean())), "best_peer": max(finals, default=None)}
-    for algo in config.algos.split(","):
-        if not registry.is_file(algo) and data.action_space.kind not in registry.kinds(algo):
-            continue
-        choose = registry.resolve(algo, data.action_space.kind).choose_settings
-        steps = round(config.times_steps * ((choose and choose(data).steps) or config.steps))
-        options = {"seeds": config.seeds, "config": launch.sizes(config)}
-        run = launch.train(f"{name}/{Path(algo).stem}", workdir, algo, data, steps, **options)
-        seeds = [round(score(name, policy, seed, config.episodes), 1) for seed, policy in enumerate(run.policies)]
+    for algo in methods(config.algos, data.action_space):
+        policies = train(config, algo, name, data, workdir)
+        seeds = [round(score(name, policy, seed, config.episodes), 1) for seed, policy in enumerate(policies)]
+        print(f"Score {name}/{algo}: {seeds}", file=sys.stderr)
         labels = {"log": name, "held_out": LOGS[name].held_out, "algo": algo}
         rows.append({**labels, "score": float(np.mean(seeds)), "seeds": seeds, **beside})
     return rows

@@ -24,6 +24,7 @@ from offrl.envs import demonstrated
 from offrl.envs.tabular import TabularMDP
 from offrl.envs.tasks import MOVES
 from offrl.experiments.launch import Rows, chosen, launch, save, train
+from offrl.runtime.suite.catalogue import POLICIES, TASKS
 
 type Row = dict[str, Any]
 SMALL = {"hidden_sizes": (64, 64), "learning_rate": 3e-3, "batch_size": 128}
@@ -37,10 +38,11 @@ def get_config() -> ConfigDict:
             "seeds": 3,
             "episodes": 20,
             "env": "Pendulum-v1",
-            "expert": "",  # a saved policy; by default SAC is trained to be one
+            "expert": "",  # a saved policy; by default the suite's for a robot, and otherwise SAC is trained to be one
             "expert_steps": 10_000,
             "demonstrations": (1, 3, 10),
             "adversarial_steps": 8000,
+            "generator": "",  # sac or ppo; by default each method's own
             "cloning_steps": 3000,
             "labels": 500,  # on the tightrope
             "horizons": (5, 10, 20, 40, 80),
@@ -86,14 +88,16 @@ class Study:
 
 def _scores_by_demonstrations(study: Study) -> Iterator[Row]:
     config, env = study.config, study.config.env
-    if config.expert:
-        expert = offrl.load_policy(config.expert)
+    stored = {task.env: POLICIES / task.best for task in TASKS.values() if isinstance(task.best, str)}
+    if folder := config.expert or stored.get(env):
+        expert = offrl.load_policy(folder)
     else:
         settings = {"hidden_sizes": (64, 64), "actor_decay": True}
         expert = study.fit("expert", "sac", None, config.expert_steps, env=env, config=settings, seeds=1).policies[0]
     returns = [offrl.evaluate(expert, env, config.episodes, seed).mean() for seed in range(config.seeds)]
     yield study.row("expert", None, "return", returns)
     shown = offrl.collect(expert, env, max(config.demonstrations), seed=config.seeds)
+    generator = {"generator": config.generator} if config.generator else {}
     for count in config.demonstrations:
         data = shown.take(np.arange(count))
         runs = {
@@ -101,10 +105,10 @@ def _scores_by_demonstrations(study: Study) -> Iterator[Row]:
             "dagger": study.aggregate(f"dagger-{count}", env, expert, data.steps),
         }
         for algo in ("gail", "airl"):
-            runs[algo] = study.fit(f"{algo}-{count}", algo, data, config.adversarial_steps, env=env)
+            runs[algo] = study.fit(f"{algo}-{count}", algo, data, config.adversarial_steps, env=env, config=generator)
         yield from (study.row(algo, count, "return", run.returns) for algo, run in runs.items())
     for algo in ("gail", "airl"):
-        frozen = {"discriminator_updates": 0}
+        frozen = generator | {"discriminator_updates": 0}
         control = study.fit(f"{algo}-frozen", algo, shown, config.adversarial_steps, env=env, config=frozen)
         yield study.row(f"{algo}, frozen", None, "return", control.returns)
 

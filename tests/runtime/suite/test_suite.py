@@ -7,7 +7,7 @@ import pytest
 
 import offrl
 from offrl.envs.suite import mazes
-from offrl.experiments.benchmarks import suite, time_to_policy
+from offrl.experiments.benchmarks import methods, suite, time_to_policy
 from offrl.runtime.suite import catalogue, playing
 from tests.helpers import train
 
@@ -103,6 +103,26 @@ def test_the_launcher_shows_held_out_logs_apart(tmp_path):
     assert [(row["log"], row["held_out"]) for row in rows[:4:2]] == [("cartpole-expert", False), ("grid-stitch", True)]
     assert [(row["group"], row["logs"]) for row in rows[4::2]] == [("tuned", 1), ("held_out", 1), ("all", 2)]
     assert (tmp_path / "suite.png").exists()
+
+
+def test_all_methods_are_those_that_take_the_log():
+    def taken(actions):
+        data = offrl.Dataset.from_arrays(np.zeros((4, 1)), actions, np.zeros(4), np.ones(4, bool))
+        return {"iql", "td3_bc", "rem", "fqi", "dr_learner", "gail", "hiql"} & {
+            *suite.methods("all", data.action_space)
+        }
+
+    assert taken(np.arange(4)) == {"iql", "rem", "fqi", "dr_learner"}
+    assert taken(np.eye(4)[:, :3]) == {"iql", "td3_bc", "fqi"}
+    assert taken(np.eye(4)) == {"iql", "td3_bc"}
+
+
+@pytest.mark.long
+def test_trees_and_networks_share_a_table(tmp_path):
+    config = methods.get_config()
+    config.update(logs="grid-stitch", algos="bc,fqi,td3_bc", seeds=2, steps=20, width=8, episodes=2)
+    assert [(row["algo"], len(row["seeds"])) for row in methods.run(config, tmp_path)] == [("bc", 2), ("fqi", 2)]
+    assert (tmp_path / "methods.png").exists()
 
 
 @pytest.mark.long
