@@ -90,12 +90,12 @@ def steer(prior: distrax.Distribution, offsets: Array, reach: float) -> Array:
 def plan_values(params: tuple[nets.Network, Model], inputs: Inputs, plans: Array, config: Config) -> Array:
     """The penalised returns of plans of shape (rows, horizon, action size), one from each row of the inputs."""
     prior, model = params
-    # A disagreement takes two.
-    count = config.planning_members and max(config.planning_members, 1 + (config.uncertainty == "disagreement"))
+    least = 2 if config.uncertainty == "disagreement" else 1
+    in_turns = config.planning_members > 0 and len(model.elites) >= least
 
     def step(now: tuple[Any, ...], offsets: Array) -> tuple[tuple[Any, ...], Array]:
         time, observations, masks, weights = now
-        asked = model.in_turn(time, count) if count else model
+        asked = model.in_turn(time, max(config.planning_members, least)) if in_turns else model
         actions = steer(prior(observations, masks), offsets, config.reach)
         outcomes, _, uncertainties = asked.forecast(observations, actions, None, config.uncertainty)
         successors = mopo.confined(model, outcomes[:, 1:], config)

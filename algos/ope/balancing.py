@@ -4,7 +4,8 @@ With φ' the policy's mean of the features after a step, and c the log's mean sh
 
     E[(ζ + φᵀx) (φ - γ φ')] = c E[φ(s_0,π)]
 
-The estimate is then right if either the true ratios or Q are linear in φ (Uehara, Huang and Jiang, 2020).
+The estimate is then right if either the true ratios or Q are linear in φ (Uehara, Huang and Jiang, 2020). Some
+corrected ratios may be negative.
 """
 
 import math
@@ -14,7 +15,8 @@ import numpy as np
 
 RIDGE = 0.1  # as a share of c, which is about the least singular value that is not noise
 NEGLIGIBLE_VARIANCE = 1e-8  # of a direction of φ, as a share of the largest
-ROWS_AT_ONCE = 2**14
+ROWS_PER_DIRECTION = 10  # with fewer, the correction would fit noise
+ROWS_AT_ONCE = 2**12
 
 
 def balanced(
@@ -42,6 +44,7 @@ def balanced(
 
     variances, directions = np.linalg.eigh(squares)
     kept = variances > NEGLIGIBLE_VARIANCE * variances[-1]
+    kept[: -max(1, usable.sum() // ROWS_PER_DIRECTION)] = False
     whiten = directions[:, kept] / np.sqrt(variances[kept])
     flows, ridge = whiten.T @ flows @ whiten, (RIDGE * leaving) ** 2 * np.eye(kept.sum())
     weights = whiten @ np.linalg.solve(flows.T @ flows + ridge, flows.T @ whiten.T @ residuals)

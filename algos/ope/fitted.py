@@ -29,6 +29,7 @@ from offrl.nets.precision import PRECISIONS
 
 STARTS = NEW  # the second log holds the episodes' first steps
 FOR_EACH_POLICY = {"policy", "next_policy", "log_ratios"}
+MAX_UNITS = 256  # that `last_layer` reads, since a linear solve costs their cube
 WITH_STARTS = Sampling(sources=(Source(LOG, 3), Source(STARTS, 1)))
 
 
@@ -137,10 +138,12 @@ def last_layer(network: nets.Network, observations: Observations, policy: Array)
 
     A discrete action scales each hidden unit by its output weight, so more actions make no more features.
     """
-    torso = nets.Network(network.module.torso, network.params["torso"])
+    torso = nets.Network(network.module.torso, network.params.get("torso", {}))
     hidden = torso(observations) if policy.ndim == 2 else torso(observations, policy.swapaxes(0, 1)).mean(0)
-    hidden = jnp.concatenate([hidden, jnp.ones_like(hidden[:, :1])], -1)
+    hidden = jnp.concatenate([hidden[:, :MAX_UNITS], jnp.ones_like(hidden[:, :1])], -1)
     if policy.ndim == 3:
         return hidden
     (output,) = (layer for name, layer in network.params.items() if name != "torso")
-    return jnp.concatenate([hidden, hidden * (policy @ jnp.vstack([output["kernel"], output["bias"]]).T)], -1)
+    return jnp.concatenate(
+        [hidden, hidden * (policy @ jnp.vstack([output["kernel"][:MAX_UNITS], output["bias"]]).T)], -1
+    )

@@ -13,7 +13,7 @@ from ml_collections import ConfigDict
 import offrl
 from offrl.algos import registry
 from offrl.algos.trees import behaviour
-from offrl.data.actions import ActionSpace
+from offrl.data.fields import describe_fields
 from offrl.envs import SUITE_PREFIX
 from offrl.experiments import figures, launch
 from offrl.experiments.benchmarks.benchmark import learners_from_logs
@@ -80,13 +80,17 @@ def interquartile_mean(scores: np.ndarray) -> tuple[float, float, float]:
     return float(trim_mean(scores.ravel(), 0.25)), float(low), float(high)
 
 
-def methods(words: str, space: ActionSpace) -> list[str]:
-    """Those of the names that take these actions."""
-    kind = space.kind
+def methods(words: str, data: offrl.Dataset) -> list[str]:
+    """Those of the names that take this log's kind of action. Dynamics models and trees take no images."""
+    space, kind = data.action_space, data.action_space.kind
     if words == "all":
+        images = any(field.spatial for field in describe_fields(data))
         learners = [registry.resolve(name, kind) for name in learners_from_logs(kind)]
-        trees = TREES if kind == registry.DISCRETE or space.size <= behaviour.MAX_SIZE else ()
-        words = ",".join([*(each.name for each in learners if not each.sampling(each.Config()).goals), *trees])
+        learners = [
+            each for each in learners if not (each.sampling(each.Config()).goals or (images and each.model_based))
+        ]
+        trees = () if images or (kind != registry.DISCRETE and space.size > behaviour.MAX_SIZE) else TREES
+        words = ",".join([*(each.name for each in learners), *trees])
     return [algo for algo in words.split(",") if registry.is_file(algo) or kind in registry.kinds(algo)]
 
 
@@ -106,7 +110,7 @@ def on_log(config: ConfigDict, name: str, workdir: Path | None) -> launch.Rows:
     data, rows = load(name), []
     finals = peers().query("log == @name").groupby("peer")["score"].last()
     beside = {"log_score": float(normalised(name, data.returns.mean())), "best_peer": max(finals, default=None)}
-    for algo in methods(config.algos, data.action_space):
+    for algo in methods(config.algos, data):
         policies = train(config, algo, name, data, workdir)
         seeds = [round(score(name, policy, seed, config.episodes), 1) for seed, policy in enumerate(policies)]
         print(f"Score {name}/{algo}: {seeds}", file=sys.stderr)

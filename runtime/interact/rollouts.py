@@ -206,8 +206,9 @@ def _playing(
     seed = whole_number("seed", seed, least=0)
     limit = None if max_steps is None else whole_number("max_steps", max_steps)
     # A function gains nothing from a batch, and one that keeps a state would mix up episodes that ran side by side.
-    most = min(max(PARALLEL_ENVS, episodes // EPISODES_EACH), MAX_PARALLEL_ENVS)
-    width = min(episodes, most) if isinstance(policy, Policy | str) else 1
+    width = min(episodes, PARALLEL_ENVS) if isinstance(policy, Policy | str) else 1
+    if isinstance(policy, Policy):
+        width = max(width, min(episodes // EPISODES_EACH, MAX_PARALLEL_ENVS))
     with contextlib.closing(EnvPool(env, width, [seed, EPISODE_STREAM], episodes, limit)) as pool:
         yield pool, _steps(policy, pool, [seed, NOISE_STREAM], with_probability)
     if pool.capped and max_steps is None:

@@ -103,6 +103,8 @@ class Blueprint:
                 f"This was trained by {name!r}, which is not built in; pass its module as algo=, or --algo=FILE.py."
             )
         algorithm = registry.resolve(name if algo is None else algo, codec.actions.kind)
-        config = registry.make_config(algorithm, values=releases.stored_settings(saved) if saved["builtin"] else saved["config"])
+        config = registry.make_config(
+            algorithm, values=releases.stored_settings(saved) if saved["builtin"] else saved["config"]
+        )
         trained_on = tuple(Fingerprint(**each) for each in saved.get("trained_on", ()))
         return cls(algorithm, config, Spec(**with_tuples(saved["spec"])), codec, trained_on)

@@ -134,6 +134,16 @@ def test_the_elites_take_turns_in_a_plan(settings, value):
     assert values[0] == pytest.approx(value, 1e-4)
 
 
+def test_a_lone_elite_disagrees_with_the_other_members():
+    config = mpc.Config(hidden_sizes=(2,), horizon=1, penalty=1.0, clip_rewards=False, uncertainty="disagreement")
+    params = (
+        jax.jit(lambda: nets.actor(KEY, SPEC, config))(),
+        constant_model([2, 8], [0, 0])._replace(elites=jnp.array([0])),
+    )
+    values = jax.jit(mpc.plan_values)(params, Inputs(jnp.zeros((1, 1))), jnp.zeros((1, 1, 1)), config)
+    assert values[0] == pytest.approx(2 - 3, 1e-4)
+
+
 def test_a_planner_that_an_earlier_release_saved_still_asks_all_members(tmp_path):
     settings = {"hidden_sizes": (8,), "horizon": 2, "planning_members": 0}
     policy = offrl.train("mpc", drift_log(), 8, config=settings, dynamics=drift_model(), progress=False).policies[0]

@@ -74,6 +74,7 @@ def test_dice_lagrangian(preset, terms):
 def test_balancing_finds_the_exact_ratios_from_any_guess(guess, monkeypatch):
     """Of four steps from one state, two end the episode. The policy never does, so at γ = 0.5 it has two visits."""
     monkeypatch.setattr(balancing, "RIDGE", 0)
+    monkeypatch.setattr(balancing, "ROWS_PER_DIRECTION", 1)
     monkeypatch.setattr(balancing, "ROWS_AT_ONCE", 2)
     here, stays = np.eye(2)[[0, 1, 0, 1, 0]], np.tile([1.0, 0], (5, 1))
     features = np.stack([here, 0.5 * here[:, :1] * stays, stays])
@@ -83,10 +84,18 @@ def test_balancing_finds_the_exact_ratios_from_any_guess(guess, monkeypatch):
     np.testing.assert_allclose(ratios, [3, 0, 3, 0, 3], atol=1e-9)  # c · 2 visits / half of the steps
 
 
-@pytest.mark.parametrize("discrete", [True, False])
-def test_a_network_is_linear_in_its_last_layer(discrete):
+def test_balancing_leaves_the_exact_ratios_of_a_small_log_nearly_alone():
+    rng = np.random.default_rng(0)
+    both, actions = np.tanh(rng.normal(size=(2, 100, 200)) + 1), rng.integers(2, size=100)
+    features, everywhere = np.stack([both[actions, np.arange(100)], 0 * both[0], both[1]]), np.ones(100, bool)
+    ratios = balancing.balanced(2.0 * actions, lambda rows: features[:, rows], everywhere, everywhere, 1.0)
+    assert np.abs(ratios - 2 * actions).mean() < 0.3
+
+
+@pytest.mark.parametrize(("discrete", "sizes"), [(True, (4,)), (False, (4,)), (True, ())])
+def test_a_network_is_linear_in_its_last_layer(discrete, sizes):
     keys = jax.random.split(jax.random.key(0), 3)
-    network = fitted.pair_network(keys[0], Spec((2,), 3, discrete), fitted.Config(hidden_sizes=(4,)))
+    network = fitted.pair_network(keys[0], Spec((2,), 3, discrete), fitted.Config(hidden_sizes=sizes))
     observations, policy = jax.random.normal(keys[1], (40, 4)), jax.random.uniform(keys[2], (40, 2, 3))
     policy = jax.nn.softmax(5 * policy[:, 0]) if discrete else policy
     features, values = (np.array(read(network, observations, policy)) for read in (fitted.last_layer, fitted.expected))
@@ -104,6 +113,15 @@ def test_dice_is_exact_on_few_states_however_short_its_training():
         for solve in (True, False)
     )
     assert abs(solved - exact) < 0.1 * abs(unsolved - exact)
+
+
+def test_dice_values_continuous_actions():
+    """In `Patience`, waiting for a share x of the range is worth 1.5 (x - 0.5)."""
+    options = {"bandwidth": 0.15, "config": {"steps": 100}}
+    found = offrl.estimate(
+        lambda seen: np.full(len(seen), 70), patience_log(episodes=2000), "dual_dice", 1.0, **options
+    )
+    assert found.value == pytest.approx(0.3, abs=0.04)
 
 
 def test_clocks_join_images_too():
