@@ -61,11 +61,11 @@ class Study:
         options = {"seeds": self.config.seeds, "episodes": self.config.episodes, "eval_every": steps} | options
         return train(f"{self.name}/{label}", self.workdir, algo, data, steps, **options)
 
-    def aggregate(self, label: str, env: Any, expert: Any, labels: int) -> offrl.Run:
+    def aggregate(self, label: str, env: Any, expert: Any, labels: int, log: Any = None) -> offrl.Run:
         """DAgger, with this many questions in all."""
         updates = -(-self.config.cloning_steps // DAGGER_ROUNDS)
         settings = SMALL | {"envs": 1, "round_steps": -(-labels // DAGGER_ROUNDS), "updates_per_round": updates}
-        return self.fit(label, "dagger", None, updates * DAGGER_ROUNDS, env=env, expert=expert, config=settings)
+        return self.fit(label, "dagger", log, updates * DAGGER_ROUNDS, env=env, expert=expert, config=settings)
 
     def row(self, method: str, at: int | None, measure: str, values: Any) -> Row:
         scores = {"mean": float(np.mean(values)), "seeds": np.round(values, 2).tolist()}
@@ -104,6 +104,11 @@ def _scores_by_demonstrations(study: Study) -> Iterator[Row]:
             "bc": study.fit(f"bc-{count}", "bc", data, config.cloning_steps, env=env, config=SMALL),
             "dagger": study.aggregate(f"dagger-{count}", env, expert, data.steps),
         }
+        if count > 1:
+            first = shown.take([0])
+            runs["dagger, from one episode"] = study.aggregate(
+                f"shown-{count}", env, expert, data.steps - first.steps, first
+            )
         for algo in ("gail", "airl"):
             runs[algo] = study.fit(f"{algo}-{count}", algo, data, config.adversarial_steps, env=env, config=generator)
         yield from (study.row(algo, count, "return", run.returns) for algo, run in runs.items())
