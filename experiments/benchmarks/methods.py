@@ -1,4 +1,4 @@
-"""Every method that learns from a log, with the same small networks and updates, on the suite's logs."""
+"""The methods that learn from a log, with the same small networks and updates, on the suite's logs."""
 
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from offrl.experiments.benchmarks import suite
 def get_config() -> ConfigDict:
     config = suite.get_config()
     config.update(logs="halfcheetah-replay,acrobot-noisy", algos="all", steps=5000, width=64)
+    config.without = "maple,mpc,off_policy_pg"  # each would take as long as many others together
     return config
 
 

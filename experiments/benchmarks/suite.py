@@ -34,6 +34,7 @@ def get_config() -> ConfigDict:
         {
             "logs": "all",  # groups or logs, separated by commas
             "algos": "auto,bc",  # names or files, or "all" that learn from a log with rewards
+            "without": "",  # names that "all" leaves out
             "seeds": 3,
             "steps": 10_000,  # for the methods that do not choose their own
             "times_steps": 1.0,  # multiplies those of every method
@@ -111,6 +112,8 @@ def on_log(config: ConfigDict, name: str, workdir: Path | None) -> launch.Rows:
     finals = peers().query("log == @name").groupby("peer")["score"].last()
     beside = {"log_score": float(normalised(name, data.returns.mean())), "best_peer": max(finals, default=None)}
     for algo in methods(config.algos, data):
+        if config.algos == "all" and algo in config.without.split(","):
+            continue
         policies = train(config, algo, name, data, workdir)
         seeds = [round(score(name, policy, seed, config.episodes), 1) for seed, policy in enumerate(policies)]
         print(f"Score {name}/{algo}: {seeds}", file=sys.stderr)
