@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-import pandas as pd
 from matplotlib.figure import Figure
 from ml_collections import ConfigDict
 
@@ -18,14 +17,13 @@ def get_config() -> ConfigDict:
 
 
 def plot(rows: launch.Rows) -> Figure:
-    logs = dict(list(pd.DataFrame(rows).groupby("log", sort=False)))
-    figure, panels = figures.grid(list(map(str, logs)))
+    logs = list(dict.fromkeys(row["log"] for row in rows))
+    figure, panels = figures.grid(logs)
     figure.set_size_inches(figure.get_size_inches() * (1.6, 1.2))
-    for axes, own in zip(panels, logs.values(), strict=True):
-        ranked = own.sort_values("score", ascending=False).rename(
-            columns={"score": "return", "log_score": "log_return"}
-        )
-        figures.bars(axes, list(ranked["algo"]), [dict(row) for _, row in ranked.iterrows()])
+    for axes, log in zip(panels, logs, strict=True):
+        ranked = sorted((row for row in rows if row["log"] == log), key=lambda row: -row["score"])
+        bars = [row | {"return": row["score"], "log_return": row["log_score"]} for row in ranked]
+        figures.bars(axes, [row["algo"] for row in ranked], bars)
         axes.set_ylabel("normalised score")
     panels[0].legend()
     return figure

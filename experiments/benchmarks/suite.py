@@ -81,9 +81,9 @@ def interquartile_mean(scores: np.ndarray) -> tuple[float, float, float]:
     return float(trim_mean(scores.ravel(), 0.25)), float(low), float(high)
 
 
-def methods(words: str, data: offrl.Dataset) -> list[str]:
+def methods(words: str, data: offrl.Dataset, without: str = "") -> list[str]:
     """Those of the names that take this log's kind of action. Dynamics models and trees take no images."""
-    space, kind = data.action_space, data.action_space.kind
+    space, kind, names = data.action_space, data.action_space.kind, words.split(",")
     if words == "all":
         images = any(field.spatial for field in describe_fields(data))
         learners = [registry.resolve(name, kind) for name in learners_from_logs(kind)]
@@ -91,8 +91,8 @@ def methods(words: str, data: offrl.Dataset) -> list[str]:
             each for each in learners if not (each.sampling(each.Config()).goals or (images and each.model_based))
         ]
         trees = () if images or (kind != registry.DISCRETE and space.size > behaviour.MAX_SIZE) else TREES
-        words = ",".join([*(each.name for each in learners), *trees])
-    return [algo for algo in words.split(",") if registry.is_file(algo) or kind in registry.kinds(algo)]
+        names = [name for name in (*(each.name for each in learners), *trees) if name not in without.split(",")]
+    return [algo for algo in names if registry.is_file(algo) or kind in registry.kinds(algo)]
 
 
 def train(config: ConfigDict, algo: str, name: str, data: offrl.Dataset, workdir: Path | None) -> list[offrl.Policy]:
@@ -111,9 +111,7 @@ def on_log(config: ConfigDict, name: str, workdir: Path | None) -> launch.Rows:
     data, rows = load(name), []
     finals = peers().query("log == @name").groupby("peer")["score"].last()
     beside = {"log_score": float(normalised(name, data.returns.mean())), "best_peer": max(finals, default=None)}
-    for algo in methods(config.algos, data):
-        if config.algos == "all" and algo in config.without.split(","):
-            continue
+    for algo in methods(config.algos, data, config.without):
         policies = train(config, algo, name, data, workdir)
         seeds = [round(score(name, policy, seed, config.episodes), 1) for seed, policy in enumerate(policies)]
         print(f"Score {name}/{algo}: {seeds}", file=sys.stderr)

@@ -106,14 +106,17 @@ def test_the_launcher_shows_held_out_logs_apart(tmp_path):
 
 
 def test_all_methods_are_those_that_take_the_log():
-    def taken(actions, shape=(1,)):
+    def taken(actions, shape=(1,), without=""):
         data = offrl.Dataset.from_arrays(np.zeros((4, *shape), np.uint8), actions, np.zeros(4), np.ones(4, bool))
-        return {"iql", "td3_bc", "rem", "mopo", "fqi", "dr_learner", "gail", "hiql"} & {*suite.methods("all", data)}
+        return {"iql", "td3_bc", "rem", "mopo", "fqi", "dr_learner", "gail", "hiql"} & {
+            *suite.methods("all", data, without)
+        }
 
     assert taken(np.arange(4)) == {"iql", "rem", "mopo", "fqi", "dr_learner"}
     assert taken(np.arange(4), (10, 10, 3)) == {"iql", "rem"}
     assert taken(np.eye(4)[:, :3]) == {"iql", "td3_bc", "mopo", "fqi"}
     assert taken(np.eye(4)) == {"iql", "td3_bc", "mopo"}
+    assert taken(np.eye(4), without="mopo,iql") == {"td3_bc"}
 
 
 @pytest.mark.long
